@@ -1,0 +1,162 @@
+"""Split CSV and its relatives into cells of text."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+
+import charset_normalizer
+import polars as pl
+
+from .cells import MAX_CELL_LENGTH, Cells, check_width
+from .header import ROWS_TO_INSPECT, find_header
+from .names import listed
+from .options import ReadOptions
+
+# Ties go to the earlier one: commas are the likeliest to be part of the values.
+_SEPARATORS = "\t;|,"
+# A table holds too little prose to tell code pages apart, so the others need --encoding.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_EXCEL_HINT = re.compile(rb'"?sep=([ -~\t])"?[,;\t]*\n', re.IGNORECASE)
+
+
+def read_delimited(data: bytes, options: ReadOptions) -> Cells:
+    data = _as_utf8(data, options.encoding)
+    separator = options.separator
+    if hint := _EXCEL_HINT.match(data):
+        separator = separator or hint[1].decode()
+        data = b"\n" + data[hint.end() :]
+    if data.startswith(b"```"):
+        raise ValueError("row 1 is a Markdown code fence; delete the ``` lines around the table")
+    inspected = ROWS_TO_INSPECT + (options.header_row or 0)
+    with _cell_length_limit():
+        separator = separator or _find_separator(data, inspected)
+        head = list(islice(_rows(data, separator), inspected))
+        index = find_header(head, options.header_row)
+        headers = head[index]
+        check_width(len(headers))
+        frame = _read_strictly(data, separator, len(headers)) if index == 0 else None
+        if frame is None:
+            frame = _parse(_standardised(data, separator, index, len(headers)), separator, len(headers))
+    return Cells(headers, frame, first_row=index + 2, separator=separator)
+
+
+def _as_utf8(data: bytes, encoding: str | None) -> bytes:
+    """Re-encode as UTF-8 with no byte-order mark and with Unix line ends."""
+    if encoding is None:
+        match = charset_normalizer.from_bytes(
+            data, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+        ).best()
+        if match is None:
+            raise ValueError(
+                "it is not text in UTF-8, UTF-16 or Windows-1252; save it as CSV in UTF-8 or give --encoding"
+            )
+        text = str(match)
+    else:
+        try:
+            text = data.decode(encoding)
+        except UnicodeError:
+            raise ValueError(f"it is not {encoding} text; correct --encoding or leave it out") from None
+    text = text.removeprefix("\ufeff")
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ValueError(f"line {line} holds a NUL character; remove it, or give the file's --encoding")
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.encode()
+
+
+@contextmanager
+def _cell_length_limit() -> Iterator[None]:
+    previous = csv.field_size_limit(MAX_CELL_LENGTH)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(previous)
+
+
+def _has_padded_quotes(data: bytes, separator: str) -> bool:
+    return b'"' in data and re.search(re.escape(separator).encode() + rb' +"', data) is not None
+
+
+def _rows(data: bytes, separator: str, *, strict: bool = False, unpad: bool = True) -> Iterator[list[str]]:
+    lines = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="")
+    number = 0
+    try:
+        for row in csv.reader(lines, delimiter=separator, skipinitialspace=unpad, strict=strict):
+            number += 1
+            yield row
+    except csv.Error as error:
+        problem = (
+            f"a cell over the limit of {MAX_CELL_LENGTH:,} characters; shorten it, or close its quotes"
+            if "limit" in str(error)
+            else 'a quotation mark that does not end with its cell; close it, and write " as "" inside quotes'
+        )
+        raise ValueError(f"row {number + 1} has {problem}") from None
+
+
+def _find_separator(data: bytes, inspected: int) -> str:
+    """Choose the separator that splits the most rows into the same number of cells."""
+
+    def agreement(separator: str) -> int:
+        widths: Counter[int] = Counter()
+        try:
+            widths.update(len(row) for row in islice(_rows(data, separator), inspected) if row)
+        except ValueError:
+            return 0  # a wrong separator can pair the wrong quotation marks
+        split = [count for width, count in widths.items() if width > 1]
+        return max(split) if split and sum(split) >= widths[1] else 0
+
+    scores = {separator: agreement(separator) for separator in _SEPARATORS}
+    return max(scores, key=scores.__getitem__) if any(scores.values()) else ","
+
+
+def _parse(data: bytes, separator: str, width: int) -> pl.DataFrame:
+    schema = {str(position): pl.String for position in range(width)}
+    return pl.read_csv(data, has_header=False, separator=separator, schema=schema)[1:]
+
+
+def _read_strictly(data: bytes, separator: str, width: int) -> pl.DataFrame | None:
+    """Read a file that follows the CSV standard to the letter, or return None."""
+    if _has_padded_quotes(data, separator):
+        return None
+    try:
+        frame = _parse(data, separator, width)
+    except pl.exceptions.PolarsError:
+        return None
+    # Polars pads short rows without a word, so every separator has to be accounted for.
+    if frame.to_series(width - 1).has_nulls():
+        between_cells = data.count(separator.encode()) - data.partition(b"\n")[0].count(separator.encode())
+        if b'"' in data:
+            inside = frame.select(pl.all().str.count_matches(separator, literal=True).sum())
+            between_cells -= sum(inside.row(0))
+        if between_cells != frame.height * (width - 1):
+            return None
+    return frame
+
+
+def _standardised(data: bytes, separator: str, header_index: int, width: int) -> bytes:
+    """Rewrite loosely written CSV, from its header on, as standard CSV, or name the row that prevents it."""
+    standard = io.StringIO()
+    writer = csv.writer(standard, delimiter=separator, lineterminator="\n")
+    rows = _rows(data, separator, strict=True, unpad=separator == " " or _has_padded_quotes(data, separator))
+    header = next(islice(rows, header_index, None))
+    writer.writerow(header)
+    named = max(position for position, name in enumerate(header, start=1) if name.strip())
+    usual = 0
+    for number, row in enumerate(rows, start=header_index + 2):
+        if any(cell.strip() for cell in row):
+            # Spare separators may end the header or every row; on some rows only, cells may have shifted.
+            usual = usual or len(row)
+            if len(row) != usual or len(row) < named or any(cell.strip() for cell in row[width:]):
+                expected = f"the header has {width}" if len(row) != width else f"rows above have {usual}"
+                raise ValueError(
+                    f"row {number} has {len(row)} cell{'s' * (len(row) != 1)} ({listed(row, 4)}) but "
+                    f"{expected}; correct or delete the row, quote "
+                    f"values that contain {separator!r}, or give --separator or --header-row"
+                )
+        writer.writerow(row[:width] + [""] * (width - len(row)))
+    return standard.getvalue().encode()
