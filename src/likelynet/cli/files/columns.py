@@ -105,7 +105,12 @@ def convert(text: pl.Series, spelling: Spelling, *, inferred: bool) -> pl.Series
 def _plain_numbers(text: pl.Series, context: Context) -> pl.Series | None:
     """Convert in one cast the usual column, which leaves nothing to decide, or return None."""
     values = text.cast(pl.Float64, strict=False)
-    if values.null_count() != text.null_count() or text.str.contains(r"^0[0-9]").any():
+    if not values.count() or text.str.contains(r"^0[0-9]").any():
+        return None
+    if (
+        values.null_count() != text.null_count()
+        and without_missing_values(text.filter(values.is_null())).count()
+    ):
         return None
     decimal = context.options.decimal
     if decimal == "." or context.separator is None or not text.str.contains(".", literal=True).any():
@@ -117,12 +122,12 @@ def _plain_numbers(text: pl.Series, context: Context) -> pl.Series | None:
 def _infer_kind(text: pl.Series, values: pl.Series) -> Kind:
     tally = values.drop_nulls().alias("cell").value_counts(name="uses")
     distinct, uses = tally["cell"], tally["uses"]
-    total = uses.sum()
+    total = values.count()
     if not total:
         return "category" if (without_missing_labels(text) != "NA").any() else "number"
     if 2 * uses.filter(dates.is_date(distinct)).sum() >= total:
         return "date"
-    words = total - uses.filter(numbers.is_number(distinct)).sum()
+    words = total - int(uses.filter(numbers.is_number(distinct)).sum())
     if 2 * words > total:
         numbers.check_no_unit(values, distinct)
         return "category"

@@ -1,7 +1,9 @@
 """Split CSV and its relatives into cells of text."""
 
+import codecs
 import csv
 import io
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -19,7 +21,8 @@ from .options import ReadOptions
 # Ties go to the earlier one: commas are the likeliest to be part of the values.
 _SEPARATORS = "\t;|,"
 # A table holds too little prose to tell code pages apart, so the others need --encoding.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]
+_GARBLED = 0.2  # charset-normalizer's usual threshold
 _EXCEL_HINT = re.compile(rb'"?sep=([ -~\t])"?[,;\t]*\n', re.IGNORECASE)
 
 
@@ -46,27 +49,32 @@ def read_delimited(data: bytes, options: ReadOptions) -> Cells:
 
 def _as_utf8(data: bytes, encoding: str | None) -> bytes:
     """Re-encode as UTF-8 with no byte-order mark and with Unix line ends."""
-    if encoding is None:
-        match = charset_normalizer.from_bytes(
-            data, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-        ).best()
-        if match is None:
-            raise ValueError(
-                "it is not text in UTF-8, UTF-16 or Windows-1252; save it as CSV in UTF-8 or give --encoding"
-            )
-        text = str(match)
-    else:
+    if encoding is not None or (encoding := _encoding_of(data)) != "utf_8":
         try:
-            text = data.decode(encoding)
+            data = data.decode(encoding).encode()
         except UnicodeError:
             raise ValueError(f"it is not {encoding} text; correct --encoding or leave it out") from None
-    text = text.removeprefix("\ufeff")
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise ValueError(f"line {line} holds a NUL character; remove it, or give the file's --encoding")
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return text.encode()
+    data = data.removeprefix(codecs.BOM_UTF8)
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if b"\0" in data:
+        line = data.count(b"\n", 0, data.index(b"\0")) + 1
+        raise ValueError(
+            f"line {line} holds a NUL character; remove it, or give --encoding, such as utf-16-le"
+        )
+    return data
+
+
+def _encoding_of(data: bytes) -> str:
+    # Ranking by how much the text resembles prose would read a UTF-8 minus sign as three Windows letters.
+    matches = charset_normalizer.from_bytes(
+        data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    for encoding in _ENCODINGS:
+        for match in matches:
+            if encoding in match.could_be_from_charset and (encoding != "cp1252" or match.chaos < _GARBLED):
+                return encoding
+    raise ValueError("it is not recognisable as text; save it as CSV in UTF-8, or give its --encoding")
 
 
 @contextmanager

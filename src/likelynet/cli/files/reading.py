@@ -5,6 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from types import MappingProxyType
 
 import polars as pl
@@ -62,17 +63,21 @@ def _typed(
     untouched = {find_column(name, headers) for name in verbatim}
     evidence = functools.cache(lambda: shared_decimal(frame.head(_ROWS_OF_EVIDENCE)))
     context = Context(options, cells.separator, evidence)
-    typed = {}
-    for header, name in _select(headers, list(kinds), only, drop, verbatim).items():
+    selected = _select(headers, list(kinds), only, drop, verbatim)
+
+    def read(header: str) -> pl.Series:
         column = columns[header]
         try:
-            typed[name] = (
+            return (
                 as_text(column) if header in untouched else read_column(column, kind_of.get(header), context)
             )
         except ValueError as error:
             row = f", row {row_numbers[error.position]}" if isinstance(error, CellError) else ""
             raise ValueError(f"column {quoted(header)}{row}: {error}") from None
-    table = pl.DataFrame(typed)
+
+    # Polars converts a single column on a single core, but releases the GIL.
+    with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
+        table = pl.DataFrame(dict(zip(selected.values(), pool.map(read, selected), strict=True)))
     _check_no_totals(frame, table, row_numbers[-1])
     return table
 

@@ -72,7 +72,7 @@ def _check_fits_a_sheet(frame: pl.DataFrame, destination: Path) -> None:
 
 
 def _write_workbook(frame: pl.DataFrame, file: BinaryIO) -> None:
-    import xlsxwriter
+    import xlsxwriter  # type: ignore[import-untyped, unused-ignore]
 
     # Polars' own writer makes an Excel table, which cannot have both of the headers p_a and p_A.
     settings = {
