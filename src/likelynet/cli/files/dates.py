@@ -59,7 +59,7 @@ def to_dates(text: pl.Series, order: str) -> pl.Series:
         return spaced.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False)
     distinct = text.drop_nulls().unique()
     parts = distinct.str.to_lowercase().str.extract_groups(_PARTS).struct.unnest()
-    moments = parts.select(_day(order) + _time_of_day()).to_series().set(~is_date(distinct), None)
+    moments = parts.select(pl.when(is_date(distinct)).then(_day(order) + _time_of_day())).to_series()
     return text.replace_strict(distinct, moments, default=None, return_dtype=pl.Datetime("us"))
 
 

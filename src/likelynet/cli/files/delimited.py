@@ -49,7 +49,9 @@ def read_delimited(data: bytes, options: ReadOptions) -> Cells:
 
 def _as_utf8(data: bytes, encoding: str | None) -> bytes:
     """Re-encode as UTF-8 with no byte-order mark and with Unix line ends."""
-    if encoding is not None or (encoding := _encoding_of(data)) != "utf_8":
+    is_given = encoding is not None
+    encoding = encoding or _encoding_of(data)
+    if is_given or encoding != "utf_8":  # detected UTF-8 has already been checked
         try:
             data = data.decode(encoding).encode()
         except UnicodeError:
