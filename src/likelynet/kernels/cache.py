@@ -1,0 +1,30 @@
+"""Keep compiled kernels on disk, under names that change whenever anything they depend on does."""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from likelynet.atomic import replacing
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("LIKELYNET_CACHE_DIR"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "likelynet"
+
+
+def cached(description: str, build: Callable[[], bytes]) -> bytes:
+    """What `build` returns. A cache that is damaged, or cannot be read or written, only costs time."""
+    name = hashlib.sha256(description.encode()).hexdigest()
+    with contextlib.suppress(OSError, RuntimeError):  # RuntimeError: the user has no home folder
+        stored = (cache_folder() / name).read_bytes()
+        if hashlib.sha256(stored[32:]).digest() == stored[:32]:
+            return stored[32:]
+    content = build()
+    with contextlib.suppress(OSError, RuntimeError):
+        cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        with replacing(cache_folder() / name) as partial:
+            partial.write_bytes(hashlib.sha256(content).digest() + content)
+    return content

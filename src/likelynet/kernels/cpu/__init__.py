@@ -1,0 +1,1 @@
+"""Formulas as vectorised, multi-threaded Numba kernels."""

@@ -1,0 +1,143 @@
+"""Compile a plan with Numba. Imported only when no cached machine code is found."""
+
+from typing import Any
+
+import numba
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from likelynet.kernels.cpu.plan import Job, Plan
+from likelynet.kernels.cpu.simd import I64, Block, CellsBlock, RowsBlock
+
+# Two AVX2 vectors, so that one's chain of dependent instructions fills the waits of the other's.
+_FAST_LANES, _EXACT_LANES = 16, 8
+_TILE_ROWS = 1024
+_HEADER = int(Job.ROWS)
+_BLOCK_RESULT = types.Tuple((types.float64, types.float64, types.int64))
+
+
+def compile_plan(plan: Plan) -> tuple[str, bytes]:
+    """The name and object code of a C function that works on a `Job` until no chunk is left."""
+    fast_block, exact_block = _block_intrinsics(plan)
+    has_fast = plan.fast is not None
+    fast_rows, exact_rows = (1, 1) if plan.one_row_at_a_time else (_FAST_LANES, _EXACT_LANES)
+
+    def work(job: Any) -> None:
+        header = _read_header(job)
+        rows, chunk_rows = job[Job.ROWS.value], job[Job.CHUNK_ROWS.value]
+        redo = _tile_of_integers()
+        while True:
+            chunk = _claim_chunk(job)
+            if chunk * chunk_rows >= rows:
+                return
+            row, stop = chunk * chunk_rows, min(rows, (chunk + 1) * chunk_rows)
+            loss_sum = weight_sum = 0.0
+            while row < stop:
+                tile_stop, listed = min(stop, row + _TILE_ROWS), 0
+                while has_fast and row + fast_rows <= tile_stop:
+                    loss, weight, inexact = fast_block(header, row)
+                    loss_sum += loss
+                    weight_sum += weight
+                    if inexact:
+                        for lane in range(fast_rows):
+                            redo[listed] = row + lane
+                            listed += (inexact >> lane) & 1
+                    row += fast_rows
+                already_weighed = listed
+                while row < tile_stop:
+                    redo[listed] = row
+                    listed += 1
+                    row += 1
+                done = 0
+                while done < listed:
+                    count = min(exact_rows, (already_weighed if done < already_weighed else listed) - done)
+                    loss, weight, _ = exact_block(header, redo, done, count)
+                    loss_sum += loss
+                    weight_sum += weight if done >= already_weighed else 0.0
+                    done += count
+            sums = _as_doubles(job)
+            sums[Job.SUMS.value + 2 * chunk] = loss_sum
+            sums[Job.SUMS.value + 2 * chunk + 1] = weight_sum
+
+    function = numba.cfunc(types.void(types.CPointer(types.int64)), error_model="numpy")(work)
+    _, _, (object_code, _) = function._library.serialize_using_object_code()
+    return function.native_name, object_code
+
+
+def _block_intrinsics(plan: Plan) -> tuple[Any, Any]:
+    def finish(context: Any, block: Block) -> Any:
+        return context.make_tuple(block.builder, _BLOCK_RESULT, block.emit())
+
+    @intrinsic
+    def fast_block(_: Any, header: Any, row: Any) -> Any:
+        def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+            if plan.fast is None:
+                return context.get_constant_null(_BLOCK_RESULT)
+            job = cgutils.unpack_tuple(builder, args[0])
+            if plan.one_row_at_a_time:
+                cells = CellsBlock(builder, plan, plan.fast, job, _FAST_LANES)
+                cells.row = args[1]
+                return finish(context, cells)
+            rows = RowsBlock(builder, plan, plan.fast, job, _FAST_LANES)
+            rows.first = args[1]
+            return finish(context, rows)
+
+        return _BLOCK_RESULT(header, types.int64), generate
+
+    @intrinsic
+    def exact_block(_: Any, header: Any, redo: Any, start: Any, count: Any) -> Any:
+        def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+            job, (redo, start, count) = cgutils.unpack_tuple(builder, args[0]), args[1:]
+
+            def listed(lane: int) -> Any:
+                # Spare lanes repeat the first row, and store the same results again.
+                offset = builder.select(builder.icmp_signed("<", I64(lane), count), I64(lane), I64(0))
+                return builder.load(builder.gep(redo, [builder.add(start, offset)]))
+
+            if plan.one_row_at_a_time:
+                cells = CellsBlock(builder, plan, plan.exact, job, _EXACT_LANES)
+                cells.row = listed(0)
+                return finish(context, cells)
+            rows = RowsBlock(builder, plan, plan.exact, job, _EXACT_LANES)
+            rows.listed, rows.count = [listed(lane) for lane in range(_EXACT_LANES)], count
+            return finish(context, rows)
+
+        return _BLOCK_RESULT(header, redo, types.int64, types.int64), generate
+
+    return fast_block, exact_block
+
+
+@intrinsic
+def _read_header(_: Any, job: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        slots = [builder.load(builder.gep(args[0], [I64(slot)])) for slot in range(_HEADER)]
+        return context.make_tuple(builder, signature.return_type, slots)
+
+    return types.UniTuple(types.int64, _HEADER)(job), generate
+
+
+@intrinsic
+def _claim_chunk(_: Any, job: Any) -> Any:
+    def generate(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return builder.atomic_rmw(
+            "add", builder.gep(args[0], [I64(int(Job.NEXT_CHUNK))]), I64(1), "monotonic"
+        )
+
+    return types.int64(job), generate
+
+
+@intrinsic
+def _tile_of_integers(_: Any) -> Any:
+    """Stack memory, so that the object code needs nothing from Numba's runtime."""
+    return types.CPointer(types.int64)(), lambda _, builder, *__: cgutils.alloca_once(
+        builder, I64, _TILE_ROWS + 1
+    )
+
+
+@intrinsic
+def _as_doubles(_: Any, pointer: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(types.float64)(pointer), generate

@@ -1,0 +1,109 @@
+"""Load a formula's CPU kernel and call it on tensors."""
+
+import ctypes
+import functools
+import os
+import threading
+from array import array
+from importlib.metadata import version
+from pathlib import Path
+
+import llvmlite.binding as llvm
+import torch
+
+from likelynet.kernels.cache import cached
+from likelynet.kernels.cpu.plan import UNROLLED_CELLS, Job, Plan
+from likelynet.kernels.cpu.threads import run_on_threads
+from likelynet.kernels.formula import Formula, trace
+from likelynet.numerics.graph import ANY_WIDTH
+
+# Chunks depend on the shape alone, so sums are the same on any number of threads.
+_CHUNK_CELLS = 8192
+_SUMS = int(Job.SUMS)
+_loading = threading.Lock()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release
+    )
+
+
+class CpuKernel:
+    """Activation, loss and gradient in one pass over contiguous arrays."""
+
+    def __init__(self, plan: Plan) -> None:
+        def build() -> bytes:
+            from likelynet.kernels.cpu.compiler import compile_plan
+
+            name, object_code = compile_plan(plan)
+            return name.encode() + b"\0" + object_code
+
+        # Loading object code takes milliseconds; importing Numba to read its own cache takes most of a second.
+        with _loading:
+            name, _, object_code = cached(_toolchain() + repr(plan), build).partition(b"\0")
+            llvm.initialize_native_target()
+            llvm.initialize_native_asmprinter()
+            machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine()
+            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(object_code))
+            self._engine.finalize_object()
+            self._function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(
+                self._engine.get_function_address(name.decode())
+            )
+
+    def __call__(
+        self,
+        raw: torch.Tensor,
+        target: torch.Tensor,
+        weight: torch.Tensor | None,
+        mask: torch.Tensor | None,
+        losses: torch.Tensor | None,
+        gradient: torch.Tensor | None,
+        width: int,
+        rows: int,
+        divisor: int,
+    ) -> tuple[float, float]:
+        """Fill `losses` and `gradient` / `divisor`. Return the sum of losses, and of weights if there are any."""
+        chunk_rows = (
+            (_CHUNK_CELLS // width + 15) & -16 if width <= _CHUNK_CELLS // 16 else _CHUNK_CELLS // width + 1
+        )
+        slots = [
+            raw.data_ptr(),
+            target.data_ptr(),
+            0 if weight is None else weight.data_ptr(),
+            0 if mask is None else mask.data_ptr(),
+            0 if losses is None else losses.data_ptr(),
+            0 if gradient is None else gradient.data_ptr(),
+            *(width, divisor, rows, chunk_rows, 0, 0, 0),
+        ]
+        job = array("q", slots)
+        if rows <= chunk_rows:
+            self._function(job.buffer_info()[0])
+            sums = memoryview(job).cast("B").cast("d")
+            return sums[_SUMS], sums[_SUMS + 1]
+        job.frombytes(bytes(16 * (rows // chunk_rows)))
+        run_on_threads(self._function, job.buffer_info()[0])
+        sums = memoryview(job).cast("B").cast("d")
+        return sum(sums[_SUMS::2]), sum(sums[_SUMS + 1 :: 2])
+
+
+@functools.lru_cache(maxsize=1024)
+def cpu_kernel(
+    formula: Formula, raw_width: int, target_width: int, raw_is_double: bool, data_is_double: bool
+) -> CpuKernel:
+    if formula.cellwise and raw_width > UNROLLED_CELLS:
+        return cpu_kernel(
+            formula, ANY_WIDTH, 1 if target_width == 1 else ANY_WIDTH, raw_is_double, data_is_double
+        )
+    record = functools.partial(trace, formula, raw_width, target_width, narrowed=data_is_double)
+    fast = None if raw_is_double or formula.always_double else record(single=True)
+    return CpuKernel(Plan(fast, record(single=False), raw_width, target_width, raw_is_double, data_is_double))
+
+
+@functools.cache
+def _toolchain() -> str:
+    """Everything but the plan that decides a kernel's machine code."""
+    here = Path(__file__).parent
+    sources = [path.read_text("utf-8") for path in [*sorted(here.glob("*.py")), here.parent / "emitter.py"]]
+    processor = [llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()]
+    return "\n".join([version("numba"), version("llvmlite"), *processor, *sources])

@@ -1,0 +1,41 @@
+"""What one CPU kernel is made from, and the record through which it is called."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from likelynet.kernels.formula import Program
+from likelynet.numerics.graph import ANY_WIDTH
+
+UNROLLED_CELLS = 16
+"""Up to this width a vector holds one cell of several rows; past it, several cells of one row."""
+
+
+class Job(IntEnum):
+    """The 64-bit slots of a kernel's only argument. An array that is absent has address 0."""
+
+    RAW = 0
+    TARGET = 1
+    WEIGHT = 2
+    MASK = 3
+    LOSS = 4
+    GRADIENT = 5
+    WIDTH = 6
+    DIVISOR = 7  # of the gradient
+    ROWS = 8
+    CHUNK_ROWS = 9
+    NEXT_CHUNK = 10
+    SUMS = 11  # from here on, two doubles for each chunk: the sums of its losses and of its weights
+
+
+@dataclass(frozen=True)
+class Plan:
+    fast: Program | None
+    exact: Program
+    raw_width: int
+    target_width: int
+    raw_is_double: bool
+    data_is_double: bool  # target and weight
+
+    @property
+    def one_row_at_a_time(self) -> bool:
+        return self.raw_width == ANY_WIDTH

@@ -1,0 +1,141 @@
+"""Choose the route for a call, and tie the fused kernels into autograd."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from likelynet.kernels.formula import Formula, Reduction
+from likelynet.kernels.tensors import run_on_tensors
+
+_PLAIN = (Tensor, torch.nn.Parameter)
+_FLOAT, _DOUBLE = torch.float32, torch.float64
+_FITS_FLOAT = frozenset(
+    {torch.bool, torch.uint8, torch.int8, torch.int16, torch.half, torch.bfloat16, _FLOAT}
+)
+
+
+def evaluate(
+    formula: Formula,
+    raw: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    mask: Tensor | None = None,
+    reduction: Reduction = "mean",
+) -> Tensor:
+    """The loss of `raw` (..., outputs) for `target` (...) or (..., columns); `weight` and `mask` are (...).
+
+    The caller has checked the shapes: kernels read memory on that promise.
+    """
+    if raw.dtype is not _FLOAT and raw.dtype is not _DOUBLE:
+        raw = raw.float()
+    if not can_inspect(raw):
+        return run_on_tensors(formula, raw, target, weight, mask, reduction)
+    if (
+        not formula.fused
+        or target.requires_grad
+        or type(target) not in _PLAIN
+        or (weight is not None and (weight.requires_grad or type(weight) not in _PLAIN))
+        or (mask is not None and type(mask) not in _PLAIN)
+        or forward_ad._current_level >= 0
+    ):
+        loss = run_on_tensors(formula, raw, target, weight, mask, reduction)
+        if loss.isnan().any():
+            formula.check(raw.shape[-1], target.reshape(raw.shape[:-1].numel(), -1), weight, mask)
+        return loss
+    call = (formula, target, weight, mask, reduction)
+    if raw.requires_grad and torch.is_grad_enabled():
+        return _apply_fused(raw, call)
+    return _run_kernel(raw, call, with_gradient=False)[0]
+
+
+def can_inspect(tensor: Tensor) -> bool:
+    """Whether values can be read at no cost: real CPU memory, with nothing recording or transforming."""
+    return not (
+        torch.compiler.is_compiling()
+        or not tensor.is_cpu
+        or type(tensor) not in _PLAIN
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+    )
+
+
+Call = tuple[Formula, Tensor, Tensor | None, Tensor | None, Reduction]
+
+
+def _run_kernel(raw: Tensor, call: Call, with_gradient: bool) -> tuple[Tensor, Tensor | None, float]:
+    """The loss, its gradient, and a factor that the gradient has yet to be multiplied by."""
+    formula, target, weight, mask, reduction = call
+    raw = raw.contiguous()
+    data_dtype = _FLOAT
+    if raw.dtype is _DOUBLE or target.dtype not in _FITS_FLOAT:
+        data_dtype = _DOUBLE
+    if weight is not None:
+        if weight.dtype not in _FITS_FLOAT:
+            data_dtype = _DOUBLE
+        weight = weight.to(data_dtype).contiguous()
+    if mask is not None:
+        mask = mask.contiguous()
+    target = (target if target.dtype is data_dtype else target.to(data_dtype)).contiguous()
+    width = raw.shape[-1]
+    rows = raw.numel() // width
+    target_width = target.shape[-1] if target.ndim == raw.ndim else 1
+    kernel = _cpu_kernel(formula, width, target_width, raw.dtype is _DOUBLE, data_dtype is _DOUBLE)
+    losses = raw.new_empty(raw.shape[:-1]) if reduction == "none" else None
+    gradient = torch.empty_like(raw) if with_gradient else None
+    weighted = weight is not None or mask is not None
+    divisor = rows if reduction == "mean" and rows and not weighted else 1
+    loss_sum, weight_sum = kernel(raw, target, weight, mask, losses, gradient, width, rows, divisor)
+    if loss_sum != loss_sum:
+        formula.check(width, target.reshape(rows, -1), weight, mask)
+    if losses is not None:
+        return losses, gradient, 1.0
+    factor = 1 / weight_sum if reduction == "mean" and weight_sum else 1.0
+    return raw.new_tensor(loss_sum * factor / divisor), gradient, factor
+
+
+def _cpu_kernel(*specialisation: Any) -> Any:
+    """Import the kernels on first use, then step aside."""
+    global _cpu_kernel
+    from likelynet.kernels.cpu.kernel import cpu_kernel
+
+    _cpu_kernel = cpu_kernel  # type: ignore[assignment]
+    return cpu_kernel(*specialisation)
+
+
+class _Fused(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, raw: Tensor, call: Call) -> Tensor:
+        loss, gradient, factor = _run_kernel(raw, call, with_gradient=True)
+        ctx.save_for_backward(raw, *call[1:4])
+        ctx.state = [call[0], call[4], factor, gradient]
+        return loss
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        formula, reduction, factor, gradient = ctx.state
+        # Handing the gradient over, rather than keeping it, saves autograd a copy.
+        ctx.state[3] = None
+        if torch.is_grad_enabled():
+            # A stored gradient is a constant to autograd, which would make second derivatives wrong.
+            raw, *data = ctx.saved_tensors
+            loss = run_on_tensors(formula, raw, *data, reduction)
+            return torch.autograd.grad(loss, raw, upstream, create_graph=True)[0], None
+        if gradient is None:
+            raw, *data = ctx.saved_tensors
+            _, gradient, factor = _run_kernel(raw, (formula, *data, reduction), with_gradient=True)
+        if reduction == "none":
+            upstream = upstream.unsqueeze(-1)
+        try:
+            if reduction == "none":
+                return gradient.mul_(upstream), None
+            factor *= upstream.item()
+        except RuntimeError:  # a batch of upstream gradients, as in a vectorised Jacobian
+            return gradient * (upstream * factor), None
+        return (gradient if factor == 1 else gradient.mul_(factor)), None
+
+
+# Function.apply only adds checks for the transforms that were sent the other way, at a cost of microseconds.
+_apply_fused = super(torch.autograd.Function, _Fused).apply  # type: ignore[misc]

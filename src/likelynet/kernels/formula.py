@@ -1,0 +1,93 @@
+"""What the engine needs from a formula, and the traced program that every kernel is generated from."""
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import torch
+
+from likelynet.numerics.columns import Columns, TracedColumns, Value
+from likelynet.numerics.elementary import absolute, row_any, total, where
+from likelynet.numerics.graph import ROW, Graph, Node, needed_for
+
+Reduction = Literal["mean", "sum", "none"]
+
+
+class Formula(Protocol):
+    """A loss per row. It must be hashable, and equal formulas must compute the same thing."""
+
+    @property
+    def fused(self) -> bool:
+        """Whether it can be traced. If not, it only ever sees tensors and its gradient is ignored."""
+
+    @property
+    def always_double(self) -> bool:
+        """Whether single precision is never enough."""
+
+    @property
+    def cellwise(self) -> bool:
+        """Whether it takes raw outputs of any width, through `raw.cells`."""
+
+    def formula(self, raw: Columns, target: Columns) -> tuple[Value, Sequence[Value]]:
+        """The loss, and its gradient: one value per raw output, or a single one for `raw.cells`."""
+
+    def accepts(self, raw: Columns, target: Columns) -> Value:
+        """Whether the row's target is one that the formula is defined for."""
+
+    def placeholder(self, target: torch.Tensor) -> torch.Tensor:
+        """An accepted row of the target, to stand in for those that are left out."""
+
+    def check(
+        self, width: int, target: torch.Tensor, weight: torch.Tensor | None, mask: torch.Tensor | None
+    ) -> None:
+        """Raise an error if the data, with `target` as (rows, columns), is the reason for a NaN loss."""
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """A formula in one precision, with weights applied.
+
+    Its inputs are the arrays "raw" and "target", a row's "weight" (0 where masked) and the gradient's "scale".
+    In single precision, rows with `redo` set are wrong and must be run again in double precision.
+    """
+
+    single: bool
+    loss: Node
+    gradient: list[Node]
+    redo: Node | None
+
+    @property
+    def results(self) -> list[Node]:
+        return [self.loss, *self.gradient, *([] if self.redo is None else [self.redo])]
+
+    def __repr__(self) -> str:
+        return repr((self.single, needed_for(self.results), [node.number for node in self.results]))
+
+
+def trace(formula: Formula, raw_width: int, target_width: int, *, single: bool, narrowed: bool) -> Program:
+    """Record a formula. `narrowed` says that a single-precision program is given a double target."""
+    graph = Graph(single)
+    raw, target = TracedColumns(graph, "raw", raw_width), TracedColumns(graph, "target", target_width)
+    weight, scale = graph.add("weight"), graph.add("scale")
+    loss, slopes = formula.formula(raw, target)
+    gradient = [graph.lift(slope) for slope in slopes]
+    kept = weight != 0
+    valid = formula.accepts(raw, target) & (weight >= 0) & (weight < math.inf)
+    redo = None
+    if single:
+        overflowed = ~(absolute(total([loss, *(g for g in gradient if g.width == ROW)])) < 1e30)
+        if narrowed:
+            rounded = TracedColumns(graph, "target_rounding", target_width)
+            parts = [rounded.cells] if formula.cellwise else list(rounded)
+            graph.inexact.extend(row_any(part != 0) for part in parts)
+        redo = kept & functools.reduce(operator.or_, graph.inexact, overflowed | ~valid)
+        kept = kept & ~redo
+    else:
+        weight = where(valid, weight, math.nan)
+    factor = weight * scale
+    return Program(
+        single, where(kept, loss * weight, 0.0), [where(kept, g * factor, 0.0) for g in gradient], redo
+    )

@@ -1,0 +1,100 @@
+"""How a formula sees a row of raw outputs or of the target."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from likelynet.numerics.graph import ANY_WIDTH, ROW, Graph
+
+Value = Any
+"""A tensor, a graph node or a plain number. Formulas use only what all three have in common."""
+
+
+class Columns:
+    """A row's values: by position (`loc, scale = raw`) or, where the width varies, all at once (`cells`)."""
+
+    width: int
+
+    def __getitem__(self, position: int) -> Value:
+        raise NotImplementedError
+
+    @property
+    def cells(self) -> Value:
+        raise NotImplementedError
+
+    @property
+    def positions(self) -> Value:
+        """0, 1, 2, ... for the cells."""
+        raise NotImplementedError
+
+    @property
+    def count(self) -> Value:
+        return float(self.width)
+
+    def __iter__(self) -> Iterator[Value]:
+        return iter([self[position] for position in range(self.width)])
+
+    def part(self, start: int, width: int) -> Columns:
+        return Listed(*[self[start + position] for position in range(width)])
+
+
+class Listed(Columns):
+    """Values that a formula computed and passes on to another."""
+
+    def __init__(self, *values: Value) -> None:
+        self.values = values
+        self.width = len(values)
+
+    def __getitem__(self, position: int) -> Value:
+        return self.values[position]
+
+    @property
+    def cells(self) -> Value:
+        return self.values[0] if self.width == 1 else torch.cat(self.values, dim=-1)
+
+
+class TensorColumns(Columns):
+    """The last axis of a tensor. Single columns keep that axis, so they broadcast against cells."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self.tensor = tensor
+        self.width = tensor.shape[-1]
+
+    def __getitem__(self, position: int) -> Value:
+        return self.tensor[..., position : position + 1]
+
+    @property
+    def cells(self) -> Value:
+        return self.tensor
+
+    @property
+    def positions(self) -> Value:
+        return torch.arange(self.width, dtype=self.tensor.dtype, device=self.tensor.device)
+
+
+class TracedColumns(Columns):
+    """One of a kernel's input arrays."""
+
+    def __init__(self, graph: Graph, array: str, width: int) -> None:
+        self.graph, self.array, self.width = graph, array, width
+
+    def __getitem__(self, position: int) -> Value:
+        return self._load(position, ROW)
+
+    @property
+    def cells(self) -> Value:
+        return self[0] if self.width == 1 else self._load(None, self.width)
+
+    @property
+    def positions(self) -> Value:
+        return self.graph.add("position", width=self.width)
+
+    @property
+    def count(self) -> Value:
+        return self.graph.add("count") if self.width == ANY_WIDTH else float(self.width)
+
+    def _load(self, position: int | None, width: int) -> Value:
+        return self.graph.add("load", detail=(self.array, position), width=width)
