@@ -1,0 +1,46 @@
+"""Assume a distribution for the target; the output activation and the loss follow."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from likelynet import families
+    from likelynet.families import family
+    from likelynet.families.advice import explain, recommend
+    from likelynet.nn import Head, Loss, nll
+    from likelynet.tabular import Classifier, Regressor, load
+
+__version__ = "0.1.0"
+__all__ = [
+    "Classifier",
+    "Head",
+    "Loss",
+    "Regressor",
+    "explain",
+    "families",
+    "family",
+    "load",
+    "nll",
+    "recommend",
+]
+
+# Imported on first use: `likelynet --help` needs no PyTorch, and the PyTorch layer no scikit-learn.
+_HOMES = {
+    "families": ("family",),
+    "families.advice": ("explain", "recommend"),
+    "nn": ("Head", "Loss", "nll"),
+    "tabular": ("Classifier", "Regressor", "load"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name == home or name in names:
+            module = import_module(f"likelynet.{home}")
+            globals()[name] = module if name == home else getattr(module, name)
+            return globals()[name]
+    raise AttributeError(f"module 'likelynet' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

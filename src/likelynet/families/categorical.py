@@ -1,0 +1,86 @@
+"""The categorical distribution, whose loss is cross-entropy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from likelynet.families.bernoulli import UNSEEN, BernoulliLaw
+from likelynet.families.core.family import CellwiseFamily, Derivation
+from likelynet.families.core.outputs import Output
+from likelynet.families.core.supports import Shares
+from likelynet.families.laws import Law
+from likelynet.numerics.columns import Columns, Value
+from likelynet.numerics.elementary import exp, log, row_max, row_sum, where
+
+
+def class_shares(target: Tensor, weight: Tensor, classes: int) -> Tensor:
+    shares = weight @ target if target.ndim > 1 else target.long().bincount(weight, classes)
+    return torch.where(shares > 0, shares, UNSEEN / classes)
+
+
+def draw_classes(probabilities: Tensor, generator: torch.Generator | None) -> Tensor:
+    uniform = torch.rand(
+        (*probabilities.shape[:-1], 1),
+        dtype=probabilities.dtype,
+        device=probabilities.device,
+        generator=generator,
+    )
+    return (probabilities.cumsum(-1)[..., :-1] <= uniform).sum(-1)
+
+
+@dataclass(frozen=True)
+class Categorical(CellwiseFamily):
+    """One of K unordered classes, given as an index, a one-hot row or a row of soft labels.
+
+    The distribution's `mean` and `variance` are those of the one-hot row; `sample` draws indices.
+    """
+
+    name = "categorical"
+    outputs = (Output("probabilities", "softmax"),)
+    # The tolerance lets in soft labels that were rounded to bfloat16.
+    support = Shares(
+        "class indices from 0 to n_outputs − 1, or rows of probabilities that sum to 1",
+        tolerance=1e-2,
+        classes=True,
+        wider=("gamma", "normal"),
+    )
+    smallest = 2
+    guess_is_best = True
+    is_ordered = False
+    derivation = Derivation(
+        suits="one of several unordered classes",
+        distribution="t ~ Categorical(y₁ ... y_K), with y = probabilities and t a one-hot row",
+        likelihood="∏ₖ yₖ^tₖ",
+        loss="−Σₖ tₖ ln yₖ",
+        loss_name="cross-entropy",
+        constant="No term is constant.",
+    )
+
+    def formula(self, raw: Columns, target: Columns) -> tuple[Value, Sequence[Value]]:
+        shifted = raw.cells - row_max(raw.cells)
+        odds = exp(shifted)
+        normaliser = row_sum(odds)
+        if target.width == 1:
+            chosen = raw.positions == target[0]
+            loss = log(normaliser) - row_sum(where(chosen, shifted, 0.0))
+            return loss, [odds * (1 / normaliser) - where(chosen, 1.0, 0.0)]
+        labels = target.cells
+        label_sum = row_sum(labels)
+        # A class may be ruled out with a logit of −inf.
+        loss = label_sum * log(normaliser) - row_sum(
+            labels * where((labels > 0) | (shifted > -1e30), shifted, 0.0)
+        )
+        return loss, [odds * (label_sum / normaliser) - labels]
+
+    def law(self, raw: Tensor) -> Law:
+        log_probabilities = raw.log_softmax(-1)
+        return BernoulliLaw(log_probabilities - torch.log(-log_probabilities.expm1()))
+
+    def sample(self, raw: Tensor, law: Law, generator: torch.Generator | None) -> Tensor:
+        return draw_classes(raw.softmax(-1), generator)
+
+    def guess(self, target: Tensor, weight: Tensor) -> Tensor:
+        logits = class_shares(target, weight, self.n_outputs).log()
+        return logits - logits.max()

@@ -1,0 +1,1 @@
+"""What every family is made of: outputs with activations, a support, and the base classes."""

@@ -1,0 +1,205 @@
+"""The base class of families: the contract, and everything that follows from it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from likelynet.families.core.outputs import Output
+from likelynet.families.core.supports import Support
+from likelynet.families.laws import Law
+from likelynet.numerics.columns import Columns, Value
+
+if TYPE_CHECKING:
+    from likelynet.families.core.predictive import Predictive
+
+
+class Derivation(NamedTuple):
+    """From a distribution to its loss, in words and formulas, for a target t."""
+
+    suits: str
+    distribution: str
+    likelihood: str
+    loss: str
+    loss_name: str
+    constant: str
+
+
+class Family:
+    """A distribution for the target, seen from a network's raw outputs.
+
+    A subclass is a frozen dataclass, whose fields are its options. It gives `name`, `outputs`, `support`
+    and `derivation`, and writes `formula`, `law` and `guess`.
+    """
+
+    if TYPE_CHECKING:  # read-only, so that subclasses may give plain attributes or properties
+
+        @property
+        def name(self) -> str: ...
+        @property
+        def outputs(self) -> tuple[Output, ...]: ...
+        @property
+        def support(self) -> Support: ...
+        @property
+        def derivation(self) -> Derivation: ...
+        @property
+        def fused(self) -> bool: ...
+        @property
+        def always_double(self) -> bool: ...
+        @property
+        def takes_exposure(self) -> bool: ...
+
+    else:
+        fused = True
+        always_double = False
+        takes_exposure = False  # if so, the first raw output is the logarithm of the mean
+
+    cellwise = False
+    guess_is_best = False
+    is_ordered = True
+    has_edges = False  # whether the density can be positive at an open end of the support
+
+    def formula(self, raw: Columns, target: Columns) -> tuple[Value, Sequence[Value]]:
+        """The negative log-likelihood of one row, and its gradient with respect to the raw outputs."""
+        raise NotImplementedError
+
+    def law(self, raw: Tensor) -> Law:
+        """The distribution of the target or, where that is a vector, of each of its elements."""
+        raise NotImplementedError
+
+    def guess(self, target: Tensor, weight: Tensor) -> Tensor:
+        """Raw outputs near the best constant prediction. `weight` sums to 1."""
+        raise NotImplementedError
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.outputs)
+
+    def fits_width(self, n_outputs: int) -> bool:
+        return n_outputs == self.n_outputs
+
+    def resized(self, n_outputs: int) -> Self:
+        if not self.fits_width(n_outputs):
+            raise ValueError(f"{self.name} has {self.n_outputs} raw outputs, not n_outputs={n_outputs}")
+        return self
+
+    def sized_for(self, target: Tensor) -> Self:
+        """The family with as many outputs as this whole target, one row after another, needs."""
+        return self
+
+    @property
+    def needs_size(self) -> bool:
+        """Whether the number of outputs is open and has no natural default."""
+        return False
+
+    @property
+    def activation(self) -> str:
+        return ", ".join(f"{output.activation} → {output.name}" for output in self.outputs)
+
+    def parameters(self, raw: Tensor) -> dict[str, Tensor]:
+        return {output.name: output.activate(raw[..., k]) for k, output in enumerate(self.outputs)}
+
+    def to_raw(self, **parameters: Any) -> Tensor:
+        """The raw outputs that give these parameters. Plain numbers give float64."""
+        given = [value for value in parameters.values() if torch.is_tensor(value)]
+        device = given[0].device if given else None
+        values = {k: torch.as_tensor(v, dtype=torch.float64, device=device) for k, v in parameters.items()}
+        raw = self._to_raw(values)
+        if raw.isnan().any():
+            raise ValueError(f"{parameters} is outside the range of {self.name}: {self.activation}")
+        dtypes = [value.dtype for value in given if value.is_floating_point()]
+        return raw.to(functools.reduce(torch.promote_types, dtypes, torch.float32)) if dtypes else raw
+
+    def _to_raw(self, values: dict[str, Tensor]) -> Tensor:
+        ordered = self._in_order(values, [output.name for output in self.outputs])
+        columns = [output.to_raw(value) for output, value in zip(self.outputs, ordered, strict=True)]
+        return torch.stack(torch.broadcast_tensors(*columns), -1)
+
+    def _in_order(self, values: dict[str, Tensor], names: list[str]) -> list[Tensor]:
+        if set(values) != set(names):
+            raise ValueError(f"{self.name} has the parameters {names}, but was given {list(values)}")
+        return [values[name] for name in names]
+
+    def distribution(self, raw: Tensor, exposure: Any = None, *, trials: Any = None) -> Predictive:
+        """The predictive distribution for raw outputs of shape (..., n_outputs)."""
+        from likelynet.families.core.predictive import Predictive
+
+        return Predictive(self, raw, exposure=exposure, trials=trials)
+
+    def sample(self, raw: Tensor, law: Law, generator: torch.Generator | None) -> Tensor:
+        """One draw for each row of `raw`, whose law is `law`."""
+        return law.sample(generator)
+
+    def has_unit(self, *units: str) -> bool:
+        return any(output.unit in units for output in self.outputs)
+
+    def in_units(self, raw: Tensor, shift: float, scale: float) -> Tensor:
+        """The raw outputs that describe `shift + scale × target`, for the changes that `has_unit` allows."""
+        return torch.stack(
+            [out.in_units(raw[..., k], shift, scale) for k, out in enumerate(self.outputs)], -1
+        )
+
+    def accepts(self, raw: Columns, target: Columns) -> Value:
+        return self.support.contains(raw, target)
+
+    def placeholder(self, target: Tensor) -> Tensor:
+        return self.support.placeholder(target)
+
+    def check(self, width: int, target: Tensor, weight: Tensor | None, mask: Tensor | None) -> None:
+        from likelynet.families.core.validation import check_data
+
+        check_data(self, width, target, weight, mask)
+
+
+@dataclass(frozen=True)
+class CellwiseFamily(Family):
+    """A family with one raw output for each class, label or target, all with the same activation."""
+
+    size: int | None = None
+
+    cellwise = True
+    smallest = 1
+
+    def __post_init__(self) -> None:
+        if self.size is not None and (not isinstance(self.size, int) or self.size < self.smallest):
+            raise ValueError(f"{self.name} needs n_outputs of {self.smallest} or more, not {self.size!r}")
+
+    @property
+    def n_outputs(self) -> int:
+        return self.size or self.smallest
+
+    @property
+    def needs_size(self) -> bool:
+        return self.size is None and self.smallest > 1
+
+    def fits_width(self, n_outputs: int) -> bool:
+        return n_outputs >= self.smallest if self.size is None else n_outputs == self.size
+
+    def resized(self, n_outputs: int) -> Self:
+        return dataclasses.replace(self, size=n_outputs)
+
+    def sized_for(self, target: Tensor) -> Self:
+        if self.size is not None:
+            return self
+        if target.ndim > 1 and target.shape[-1] > 1:
+            return self.resized(target.shape[-1])
+        highest = int(target.nan_to_num(0, 0, 0).max()) if self.smallest > 1 else 0
+        return self.resized(max(self.smallest, highest + 1))
+
+    def parameters(self, raw: Tensor) -> dict[str, Tensor]:
+        (output,) = self.outputs
+        return {output.name: output.activate(raw).squeeze(-1)}
+
+    def _to_raw(self, values: dict[str, Tensor]) -> Tensor:
+        (output,) = self.outputs
+        raw = output.to_raw(*self._in_order(values, [output.name]))
+        return raw.unsqueeze(-1) if self.n_outputs == 1 else raw
+
+    def in_units(self, raw: Tensor, shift: float, scale: float) -> Tensor:
+        return self.outputs[0].in_units(raw, shift, scale)

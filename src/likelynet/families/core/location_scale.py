@@ -1,0 +1,84 @@
+"""Families whose target is loc + scale × z, for some standard distribution of z."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from likelynet.families.core.family import Family
+from likelynet.families.core.outputs import Output
+from likelynet.families.core.supports import REAL
+from likelynet.families.laws import Law
+from likelynet.numerics.columns import Columns, Value
+from likelynet.numerics.elementary import widen_if
+from likelynet.numerics.special import softplus_parts
+
+LOC_AND_SCALE = (Output("loc", "identity", "location"), Output("scale", "softplus", "scale"))
+
+
+@dataclass(frozen=True, eq=False)
+class LocationScaleLaw(Law):
+    """A subclass describes z. The defaults suit a distribution that is symmetric about 0."""
+
+    loc: Tensor
+    scale: Tensor
+
+    domain = REAL
+
+    def standard_cdf(self, z: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def standard_icdf(self, q: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def standard_moments(self) -> tuple[Tensor | float, Tensor | float]:
+        raise NotImplementedError
+
+    def standard_sf(self, z: Tensor) -> Tensor:
+        return self.standard_cdf(-z)
+
+    def standard_isf(self, q: Tensor) -> Tensor:
+        return -self.standard_icdf(q)
+
+    def standardised(self, x: Tensor) -> Tensor:
+        return (x - self.loc) / self.scale
+
+    def _tail(self, x: Tensor, upper: bool) -> Tensor:
+        return (self.standard_sf if upper else self.standard_cdf)(self.standardised(x))
+
+    def _quantile(self, q: Tensor, upper: bool) -> Tensor:
+        return self.loc + self.scale * (self.standard_isf if upper else self.standard_icdf)(q)
+
+    def mean(self) -> Tensor:
+        return self.loc + self.scale * self.standard_moments()[0]
+
+    def variance(self) -> Tensor:
+        return self.scale.square() * self.standard_moments()[1]
+
+
+class LocationScaleFamily(Family):
+    outputs: tuple[Output, ...] = LOC_AND_SCALE
+    support = REAL
+    law_type: type[LocationScaleLaw]
+    shape_guess: tuple[float, ...] = ()
+
+    def standard(self, z: Value, *shapes: Value) -> tuple[Value, Value, Sequence[Value]]:
+        """The loss of z, its slope in z, and its slopes in the raw outputs that follow loc and scale."""
+        raise NotImplementedError
+
+    def formula(self, raw: Columns, target: Columns) -> tuple[Value, Sequence[Value]]:
+        loc, raw_scale, *shapes = raw
+        scale, log_scale, log_slope = softplus_parts(raw_scale)
+        widen_if(raw_scale < -16)  # ln scale is then large enough to cancel against the rest
+        inverse = 1 / scale
+        z = (target[0] - loc) * inverse
+        loss, slope, shape_slopes = self.standard(z, *shapes)
+        return loss + log_scale, [-slope * inverse, (1 - z * slope) * log_slope, *shape_slopes]
+
+    def law(self, raw: Tensor) -> Law:
+        return self.law_type(*self.parameters(raw).values())
+
+    def guess(self, target: Tensor, weight: Tensor) -> Tensor:
+        mean = weight @ target
+        scale = (weight @ (target - mean).square()).sqrt().clamp(min=1e-6)
+        return target.new_tensor([mean, self.outputs[1].to_raw(scale), *self.shape_guess])

@@ -1,0 +1,107 @@
+"""The gamma distribution."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from likelynet.families.core.family import Derivation, Family
+from likelynet.families.core.outputs import Output
+from likelynet.families.core.supports import POSITIVE
+from likelynet.families.laws import Law, special
+from likelynet.numerics.columns import Columns, Value
+from likelynet.numerics.elementary import HALF_LOG_TWO_PI, exp, widen_if
+from likelynet.numerics.special import SHARP, log_ratio, stirling
+
+
+def edge_limit(at_edge: Tensor, shape: Tensor, if_one: Tensor) -> Tensor:
+    """The limit of a log-density that behaves like (shape − 1) ln t + `if_one` as t falls to 0."""
+    # A shape that was meant to be 1 has been through single-precision raw outputs.
+    limit = torch.where((shape - 1).abs() < 1e-6, if_one, (1 - shape) * math.inf)
+    return torch.where(at_edge, limit, -math.inf)
+
+
+def log_gamma_draws(shape: Tensor, generator: torch.Generator | None) -> Tensor:
+    """Logarithms of unit gamma draws. For tiny shapes the draws themselves would underflow."""
+    uniform = 1 - torch.rand(shape.shape, dtype=shape.dtype, device=shape.device, generator=generator)
+    return torch._standard_gamma(shape + 1, generator).log() + uniform.log() / shape
+
+
+@dataclass(frozen=True, eq=False)
+class GammaLaw(Law):
+    shape_: Tensor
+    scale: Tensor
+
+    domain = POSITIVE
+
+    def mean(self) -> Tensor:
+        return self.shape_ * self.scale
+
+    def variance(self) -> Tensor:
+        return self.mean() * self.scale
+
+    def _tail(self, x: Tensor, upper: bool) -> Tensor:
+        return special("gammaincc" if upper else "gammainc", self.shape_, x / self.scale)
+
+    def _quantile(self, q: Tensor, upper: bool) -> Tensor:
+        return self.scale * special("gammainccinv" if upper else "gammaincinv", self.shape_, q)
+
+    def _crps(self, x: Tensor) -> Tensor:
+        # Scheuerer and Möller (2015), Annals of Applied Statistics 9(3).
+        size_biased = GammaLaw(self.shape_ + 1, self.scale)
+        half_gap = (
+            self.scale * special("poch", self.shape_, torch.full_like(self.shape_, 0.5)) / math.sqrt(math.pi)
+        )
+        return (
+            x * (2 * self.tail(x, False) - 1) - self.mean() * (2 * size_biased.tail(x, False) - 1) - half_gap
+        )
+
+    def edge_log_density(self, x: Tensor) -> Tensor:
+        return edge_limit(x == 0, self.shape_, -self.scale.log())
+
+    def sample(self, generator: torch.Generator | None) -> Tensor:
+        return self.scale * log_gamma_draws(self.shape_.expand(self.shape), generator).exp()
+
+
+@dataclass(frozen=True)
+class Gamma(Family):
+    """Positive amounts, such as prices and durations, whose spread grows with their mean.
+
+    In `scipy.stats.gamma`, `a` is `shape` and `scale` is `mean / shape`.
+    """
+
+    name = "gamma"
+    outputs = (Output("mean", "exp", "scale"), Output("shape", "exp"))
+    support = POSITIVE
+    takes_exposure = True
+    has_edges = True
+    derivation = Derivation(
+        suits="positive amounts whose spread grows with the mean",
+        distribution="t ~ Gamma(k, r), with k = shape and rate r = shape / mean",
+        likelihood="rᵏ tᵏ⁻¹ exp(−r t) / Γ(k)",
+        loss="ln Γ(k) − k ln r − (k − 1) ln t + r t",
+        loss_name="Gamma loss",
+        constant="No term is constant.",
+    )
+
+    def formula(self, raw: Columns, target: Columns) -> tuple[Value, Sequence[Value]]:
+        log_mean, log_shape = raw
+        mean, shape = exp(log_mean), exp(log_shape)
+        widen_if(shape > SHARP)
+        residual = target[0] - mean
+        excess = residual * (1 / mean)
+        log_excess = log_ratio(target[0], mean, log_mean, residual)
+        deviance = shape * (excess - log_excess)
+        remainder, slope = stirling(shape, log_shape)
+        loss = deviance + remainder + (log_excess + log_mean - 0.5 * log_shape) + HALF_LOG_TWO_PI
+        return loss, [-shape * excess, deviance + slope - 0.5]
+
+    def law(self, raw: Tensor) -> Law:
+        return GammaLaw(raw[..., 1].exp(), (raw[..., 0] - raw[..., 1]).exp())
+
+    def guess(self, target: Tensor, weight: Tensor) -> Tensor:
+        log_mean = (weight @ target).log()
+        gap = (log_mean - weight @ target.log()).clamp(min=1e-12)
+        return torch.stack([log_mean, -(2 * gap).log()])

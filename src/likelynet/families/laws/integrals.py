@@ -1,0 +1,123 @@
+"""CRPS and moments of any law, as integrals of its tails on either side of a pivot."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from likelynet.families.laws.rows import Line, by_rows
+
+if TYPE_CHECKING:
+    from likelynet.families.laws.law import Law
+
+Integrand = Callable[[Tensor, Tensor], Tensor]
+"""A function of the tail probability and of the signed distance from the pivot."""
+
+_NODES = 12
+_TOLERANCE = 1e-6  # on the last Legendre terms of a panel; its integral is far more accurate
+_MOST_HALVINGS = 20
+_MOST_TERMS = 256  # in one panel of a discrete law, before neighbouring integers share a term
+_CRPS_LEVELS = (1e-9, 1e-6, 1e-3, 0.1)
+_MOMENT_LEVELS = (1e-30, 1e-20, 1e-13, *_CRPS_LEVELS)
+
+
+def crps(law: Law, x: Tensor) -> Tensor:
+    def score(law: Law, x: Tensor) -> Tensor:
+        edges = _edges(law, x, _CRPS_LEVELS[law.domain.discrete :])
+        # Past the last landmark the squared tail is 1 all the way to x.
+        pivot = x.clamp(edges[:, 0], edges[:, -1])
+        if law.domain.discrete:
+            return (x - pivot).abs() + _sum_squared_tails(law, edges, pivot)
+        return (x - pivot).abs() + _integrate(law, edges, pivot, lambda tail, _: tail.square())
+
+    return by_rows("a numerical CRPS", score, law, x, chunk=1024)
+
+
+def moments(law: Law) -> tuple[Tensor, Tensor]:
+    """Mean and variance of a continuous law."""
+
+    def both(law: Law, half: Tensor) -> Tensor:
+        edges, median = _edges(law, half, _MOMENT_LEVELS), law._quantile(half, False)
+        first = _integrate(law, edges, median, lambda tail, distance: tail * distance.sign())
+        second = _integrate(law, edges, median, lambda tail, distance: 2 * tail * distance.abs())
+        return torch.stack([median + first, second - first.square()], -1)
+
+    result = by_rows("a numerical moment", both, law, law.tensors()[0].new_full((), 0.5), chunk=1024)
+    return (result[..., 0], result[..., 1]) if result.numel() else (result, result)
+
+
+def _edges(law: Law, like: Tensor, levels: tuple[float, ...]) -> Tensor:
+    tails = like.new_tensor(levels).unsqueeze(-1)
+    points = [
+        *law.landmarks(torch.cat([tails, like.new_full((1, 1), 0.5)]), False),
+        *law.landmarks(tails, True),
+        *(like.new_full((1, len(like)), atom) for atom in law.domain.atoms),
+    ]
+    return torch.cat(points).T.clamp(-1e300, 1e300).sort().values
+
+
+def _panels(edges: Tensor, *cuts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The row, start and end of every panel that is not empty. A row of NaN keeps its panels."""
+    edges = torch.cat([edges, torch.stack(cuts, -1)], -1).sort().values
+    rows, columns = (edges[:, 1:] != edges[:, :-1]).nonzero().unbind(-1)
+    return rows, edges[rows, columns], edges[rows, columns + 1]
+
+
+def _tails(law: Law, rows: Tensor, x: Tensor, above: Tensor) -> Tensor:
+    """The upper tail where `above`, and the lower one elsewhere. The last axis of `x` follows `rows`."""
+    tails = torch.empty_like(x)
+    for upper in (False, True):
+        side = above == upper
+        tails[..., side] = law[rows[side]].tail(x[..., side], upper)
+    return tails
+
+
+@functools.cache
+def _gauss_rule() -> tuple[Tensor, Tensor, Tensor]:
+    """Nodes and weights on [0, 1], and the rows that give the two highest Legendre coefficients."""
+    nodes, weights = np.polynomial.legendre.leggauss(_NODES)
+    highest = np.linalg.inv(np.polynomial.legendre.legvander(nodes, _NODES - 1))[-2:]
+    return torch.from_numpy((nodes + 1) / 2), torch.from_numpy(weights / 2), torch.from_numpy(highest)
+
+
+def _integrate(law: Law, edges: Tensor, pivot: Tensor, integrand: Integrand) -> Tensor:
+    nodes, weights, highest = _gauss_rule()
+    line = Line(law.domain)
+    centre = line.stretch(pivot)
+    rows, start, end = _panels(line.stretch(edges), centre)
+    result, size = torch.zeros_like(pivot), torch.zeros_like(pivot)
+    for halvings in range(_MOST_HALVINGS + 1):
+        u = start + (end - start) * nodes.unsqueeze(-1)
+        x = line.restore(u)
+        values = integrand(_tails(law, rows, x, start >= centre[rows]), x - pivot[rows])
+        values = values * line.slope(u) * (end - start)
+        areas = weights @ values
+        size = torch.maximum(size, result.abs().index_add(0, rows, areas.abs()))
+        rough = (highest @ values).abs().sum(0) > _TOLERANCE * size[rows]
+        # Rounding noise in the tails would otherwise double the work at every step.
+        rough &= (rows.bincount()[rows] < 64) & (halvings < _MOST_HALVINGS)
+        result.index_add_(0, rows[~rough], areas[~rough])
+        if not rough.any():
+            break
+        start, end, middle = start[rough], end[rough], (start[rough] + end[rough]) / 2
+        rows, start, end = rows[rough].repeat(2), torch.cat([start, middle]), torch.cat([middle, end])
+    return result
+
+
+def _sum_squared_tails(law: Law, edges: Tensor, pivot: Tensor) -> Tensor:
+    rows, start, end = _panels(edges, pivot.floor(), pivot, pivot.ceil())
+    length = end - start
+    # An odd stride puts a whole number at the middle of each group.
+    stride = 2 * (length / (2 * _MOST_TERMS)).floor() + 1
+    counts = (length / stride).ceil().nan_to_num(1).long()
+    panel = torch.repeat_interleave(counts)
+    first = start[panel] + stride[panel] * (torch.arange(len(panel)) - (counts.cumsum(0) - counts)[panel])
+    width = torch.minimum(stride[panel], end[panel] - first)
+    rows = rows[panel]
+    tails = _tails(law, rows, first + width / 2, first >= pivot[rows])
+    return torch.zeros_like(pivot).index_add_(0, rows, width * tails.square())

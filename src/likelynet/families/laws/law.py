@@ -1,0 +1,208 @@
+"""The base class of laws, and mixtures of them."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import torch
+from torch import Tensor
+
+from likelynet.families.core.supports import Interval
+from likelynet.families.laws import integrals, inversion
+
+
+@dataclass(frozen=True, eq=False)
+class Law:
+    """The distribution of one number. Fields are float64 tensors that broadcast together, or other laws.
+
+    A subclass gives `domain` and `_tail`. Everything else has a numerical default, to be replaced where
+    there is a closed form.
+    """
+
+    if TYPE_CHECKING:
+
+        @property
+        def domain(self) -> Interval: ...
+
+    def _tail(self, x: Tensor, upper: bool) -> Tensor:
+        """`tail` for values that are within the domain's bounds."""
+        raise NotImplementedError
+
+    def _quantile(self, q: Tensor, upper: bool) -> Tensor:
+        return inversion.invert(self, q, upper)
+
+    def _crps(self, x: Tensor) -> Tensor:
+        return integrals.crps(self, x)
+
+    def mean(self) -> Tensor:
+        return integrals.moments(self)[0]
+
+    def variance(self) -> Tensor:
+        return integrals.moments(self)[1]
+
+    def tail(self, x: Tensor, upper: bool) -> Tensor:
+        """P(X > x) if `upper`, otherwise P(X ≤ x)."""
+        domain = self.domain
+        x = x.floor() if domain.discrete else x
+        below = (x < domain.lower) | (x == -math.inf)
+        above = x >= domain.upper
+        if not self.has_masses:
+            below = x <= domain.lower
+        inner = self._tail(torch.where(below | above, domain.interior, x), upper)
+        return torch.where(below, float(upper), torch.where(above, float(not upper), inner))
+
+    def quantile(self, q: Tensor, upper: bool) -> Tensor:
+        """The smallest x whose lower tail reaches q, or whose upper tail is at most q."""
+        inner = self._quantile(torch.where((q <= 0) | (q >= 1), 0.5, q), upper)
+        lowest, highest = (q >= 1, q <= 0) if upper else (q <= 0, q >= 1)
+        return torch.where(lowest, self.domain.lower, torch.where(highest, self.largest(), inner))
+
+    def largest(self) -> Tensor | float:
+        return self.domain.upper
+
+    def crps(self, x: Tensor) -> Tensor:
+        finite = self._crps(torch.where(x.isfinite(), x, self.domain.interior))
+        return torch.where(x.isfinite(), finite, x.abs())
+
+    def bracket(self, q: Tensor, upper: bool) -> tuple[Tensor, Tensor]:
+        """Bounds on the quantile that are cheap to compute."""
+        if type(self)._quantile is not Law._quantile:
+            exact = self._quantile(q, upper)
+            return exact, exact
+        # Cantelli's inequality.
+        odds = q / (1 - q) if upper else (1 - q) / q
+        mean, deviation = self.mean(), self.variance().sqrt()
+        return mean - deviation * odds.sqrt(), mean + deviation / odds.sqrt()
+
+    def landmarks(self, q: Tensor, upper: bool) -> list[Tensor]:
+        """Points between which the tail is smooth enough to integrate."""
+        return [self._quantile(q, upper)]
+
+    @property
+    def has_masses(self) -> bool:
+        return self.domain.discrete or bool(self.domain.atoms)
+
+    def mass(self, x: Tensor) -> Tensor:
+        """P(X = x), to the absolute precision of `tail`."""
+        if not self.domain.discrete:
+            return x.new_zeros(torch.broadcast_shapes(x.shape, self.shape))
+        return torch.where(x == x.floor(), self.tail(x, False) - self.tail(x - 1, False), 0.0)
+
+    def edge_log_density(self, x: Tensor) -> Tensor:
+        """The limit of the log-density where x is an open end of the domain; −inf elsewhere."""
+        return torch.full_like(x, -math.inf)
+
+    def uniform(self, generator: torch.Generator | None) -> Tensor:
+        like = self.tensors()[0]
+        draws = torch.rand(self.shape, dtype=like.dtype, device=like.device, generator=generator)
+        return draws.clamp(min=2.0**-54)
+
+    def sample(self, generator: torch.Generator | None) -> Tensor:
+        return self._quantile(self.uniform(generator), False)
+
+    def with_trials(self, trials: Tensor) -> Self:
+        return dataclasses.replace(self, trials=trials)  # type: ignore[call-arg]
+
+    def mixed(self, axis: int) -> Law:
+        """The equal-weight mixture along one axis of the parameters."""
+        shape = self.shape
+        components = self.expanded(shape).map(lambda tensor, _: tensor.movedim(axis, len(shape) - 1))
+        return MixtureLaw(components, self.tensors()[0].new_full((shape[axis],), 1 / shape[axis]))
+
+    def inner_axes(self, field: str) -> int:
+        """How many of a field's last axes belong to one distribution, such as a mixture's components."""
+        return 0
+
+    def map(self, change: Callable[[Tensor, int], Tensor], inner: int = 0) -> Self:
+        """Apply `change` to every tensor. It is also told how many of the last axes to leave alone."""
+        changed: dict[str, object] = {}
+        for field in dataclasses.fields(self):
+            value, axes = getattr(self, field.name), inner + self.inner_axes(field.name)
+            if isinstance(value, Law):
+                changed[field.name] = value.map(change, axes)
+            elif isinstance(value, Tensor):
+                changed[field.name] = change(value, axes)
+        return dataclasses.replace(self, **changed)
+
+    def _parts(self) -> list[tuple[Tensor, int]]:
+        found: list[tuple[Tensor, int]] = []
+        self.map(lambda tensor, inner: found.append((tensor, inner)) or tensor)  # type: ignore[func-returns-value]
+        return found
+
+    def tensors(self) -> list[Tensor]:
+        return [tensor for tensor, _ in self._parts()]
+
+    @property
+    def shape(self) -> torch.Size:
+        return torch.broadcast_shapes(*(t.shape[: max(t.ndim - inner, 0)] for t, inner in self._parts()))
+
+    def expanded(self, shape: tuple[int, ...]) -> Self:
+        def expand(tensor: Tensor, inner: int) -> Tensor:
+            padded = (1,) * inner + tuple(tensor.shape)
+            return tensor.expand(*shape, *padded[len(padded) - inner :]) if shape or inner else tensor
+
+        return self.map(expand)
+
+    def __getitem__(self, rows: Tensor | slice) -> Self:
+        """Some rows of a law that has been `expanded` to one axis."""
+        return self.map(lambda tensor, _: tensor[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class MixtureLaw(Law):
+    """A weighted mixture along the last axis of `components` and `weights`."""
+
+    components: Law
+    weights: Tensor
+
+    def inner_axes(self, field: str) -> int:
+        return 1
+
+    @property
+    def domain(self) -> Interval:
+        return self.components.domain
+
+    def average(self, values: Tensor) -> Tensor:
+        return (self.weights * torch.where(self.weights > 0, values, 0.0)).sum(-1)
+
+    def mean(self) -> Tensor:
+        return self.average(self.components.mean())
+
+    def variance(self) -> Tensor:
+        within, between = self.variance_parts()
+        return torch.where(within.isinf(), within, within + between)
+
+    def variance_parts(self) -> tuple[Tensor, Tensor]:
+        """The components' average variance, and the variance of their means."""
+        means = self.components.mean()
+        between = self.average((means - self.average(means).unsqueeze(-1)).square())
+        return self.average(self.components.variance()), between
+
+    def _tail(self, x: Tensor, upper: bool) -> Tensor:
+        return self.average(self.components._tail(x.unsqueeze(-1), upper)).clamp(max=1)
+
+    def mass(self, x: Tensor) -> Tensor:
+        return self.average(self.components.mass(x.unsqueeze(-1)))
+
+    def largest(self) -> Tensor | float:
+        largest = self.components.largest()
+        return largest.amax(-1) if isinstance(largest, Tensor) else largest
+
+    def bracket(self, q: Tensor, upper: bool) -> tuple[Tensor, Tensor]:
+        low, high = self.components.bracket(q.unsqueeze(-1), upper)
+        return low.amin(-1), high.amax(-1)
+
+    def landmarks(self, q: Tensor, upper: bool) -> list[Tensor]:
+        points = torch.cat(self.components.landmarks(q.unsqueeze(-1), upper), -1)
+        return [points.amin(-1), points.amax(-1)]
+
+    def sample(self, generator: torch.Generator | None) -> Tensor:
+        draws = self.components.expanded((*self.shape, self.weights.shape[-1])).sample(generator)
+        chosen = (self.weights.cumsum(-1)[..., :-1] < self.uniform(generator).unsqueeze(-1)).sum(
+            -1, keepdim=True
+        )
+        return draws.gather(-1, chosen).squeeze(-1)

@@ -1,0 +1,53 @@
+"""The normal distribution, with a scale that the network predicts."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from likelynet.families.core.family import Derivation
+from likelynet.families.core.location_scale import LocationScaleFamily, LocationScaleLaw
+from likelynet.numerics.columns import Value
+from likelynet.numerics.elementary import HALF_LOG_TWO_PI
+
+
+class NormalLaw(LocationScaleLaw):
+    def standard_cdf(self, z: Tensor) -> Tensor:
+        # torch.special.ndtr goes through erf, and loses the lower tail.
+        return 0.5 * torch.special.erfc(z * -math.sqrt(0.5))
+
+    def standard_icdf(self, q: Tensor) -> Tensor:
+        return torch.special.ndtri(q)
+
+    def standard_moments(self) -> tuple[float, float]:
+        return 0.0, 1.0
+
+    def _crps(self, x: Tensor) -> Tensor:
+        z = self.standardised(x)
+        density = torch.exp(-0.5 * z.square() - HALF_LOG_TWO_PI)
+        return self.scale * (z * torch.erf(z * math.sqrt(0.5)) + 2 * density - 1 / math.sqrt(math.pi))
+
+
+@dataclass(frozen=True)
+class Normal(LocationScaleFamily):
+    """Real targets with symmetric noise whose size may differ from row to row.
+
+    `loc` and `scale` are those of `scipy.stats.norm`.
+    """
+
+    name = "normal"
+    law_type = NormalLaw
+    guess_is_best = True
+    derivation = Derivation(
+        suits="real numbers with symmetric noise of varying size",
+        distribution="t ~ Normal(μ, σ), with μ = loc and σ = scale",
+        likelihood="exp(−(t − μ)² / 2σ²) / (σ √(2π))",
+        loss="½ ((t − μ) / σ)² + ln σ + ½ ln 2π",
+        loss_name="Gaussian negative log-likelihood",
+        constant="½ ln 2π is constant.",
+    )
+
+    def standard(self, z: Value, *shapes: Value) -> tuple[Value, Value, Sequence[Value]]:
+        return 0.5 * z * z + HALF_LOG_TWO_PI, z, ()
