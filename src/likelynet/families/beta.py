@@ -18,6 +18,16 @@ from likelynet.numerics.elementary import HALF_LOG_TWO_PI, exp, log, where, wide
 from likelynet.numerics.special import SHARP, log_ratio, sigmoids, softplus_parts, softpluses, stirling
 
 
+def regularised_beta(a: Tensor, b: Tensor, x: Tensor, rest: Tensor, upper: bool) -> Tensor:
+    """Iₓ(a, b), or its complement if `upper`. `rest` is 1 − x, and may hold more digits than x does."""
+    if upper:
+        a, b, x, rest = b, a, rest, x
+    # betaincc is many times slower than betainc, which is as good unless x has lost the digits of 1 − x.
+    a, b, x, rest = torch.broadcast_tensors(a, b, x, rest)
+    tail, rounded = special("betainc", a, b, x), (rest < 1e-3) & (1 - x != rest)
+    return tail.masked_scatter(rounded, special("betaincc", b[rounded], a[rounded], rest[rounded]))
+
+
 @dataclass(frozen=True, eq=False)
 class BetaLaw(Law):
     alpha: Tensor
@@ -33,12 +43,7 @@ class BetaLaw(Law):
         return self.mean() * (self.beta / precision) / (precision + 1)
 
     def _tail(self, x: Tensor, upper: bool) -> Tensor:
-        if not upper:
-            return special("betainc", self.alpha, self.beta, x)
-        # betaincc is many times slower than the mirror image, which is as good unless 1 − x loses digits.
-        alpha, beta, x = torch.broadcast_tensors(self.alpha, self.beta, x)
-        tail, small = special("betainc", beta, alpha, 1 - x), x < 1e-3
-        return tail.masked_scatter(small, special("betaincc", alpha[small], beta[small], x[small]))
+        return regularised_beta(self.alpha, self.beta, x, 1 - x, upper)
 
     def _quantile(self, q: Tensor, upper: bool) -> Tensor:
         return special("betainccinv" if upper else "betaincinv", self.alpha, self.beta, q)
@@ -61,10 +66,13 @@ class BetaLaw(Law):
         return torch.maximum(at_zero, edge_limit(x == 1, self.beta, self.alpha.log()))
 
     def sample(self, generator: torch.Generator | None) -> Tensor:
+        return self.logit_draws(generator).sigmoid()
+
+    def logit_draws(self, generator: torch.Generator | None) -> Tensor:
         first, second = (
             log_gamma_draws(shape.expand(self.shape), generator) for shape in (self.alpha, self.beta)
         )
-        return (first - second).sigmoid()
+        return first - second
 
 
 class BetaParameters(NamedTuple):

@@ -78,7 +78,7 @@ class Categorical(CellwiseFamily):
         log_probabilities = raw.log_softmax(-1)
         return BernoulliLaw(log_probabilities - torch.log(-log_probabilities.expm1()))
 
-    def sample(self, raw: Tensor, law: Law, generator: torch.Generator | None) -> Tensor:
+    def sample(self, raw: Tensor, generator: torch.Generator | None, trials: Tensor | None = None) -> Tensor:
         return draw_classes(raw.softmax(-1), generator)
 
     def guess(self, target: Tensor, weight: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 from likelynet.families.core.family import CellwiseFamily, Derivation
 from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import Interval
+from likelynet.families.core.units import Units
 from likelynet.families.laws import Law
 from likelynet.families.normal import NormalLaw
 from likelynet.numerics.columns import Columns, Value
@@ -26,7 +27,7 @@ class FixedNormal(CellwiseFamily):
     scale: float = 1.0
 
     name = "fixed_normal"
-    outputs = (Output("mean", "identity"),)
+    outputs = (Output("mean", "identity", "location"),)
     support = Interval("any real number, one for each output", per_output=True)
     guess_is_best = True
     derivation = Derivation(
@@ -50,6 +51,9 @@ class FixedNormal(CellwiseFamily):
         if math.log(self.scale) + HALF_LOG_TWO_PI < 0:  # the constants of many targets can cancel the squares
             widen_if(32 * (1 + loss * loss) < -constant)
         return loss, [z * (1 / self.scale)]
+
+    def standardised(self, units: Units) -> "FixedNormal":
+        return FixedNormal(self.size, units.standardise_length(self.scale))
 
     def law(self, raw: Tensor) -> Law:
         return NormalLaw(raw.squeeze(-1), torch.full_like(raw, self.scale).squeeze(-1))

@@ -14,6 +14,23 @@ from likelynet.families.laws import Law, special
 from likelynet.numerics.columns import Columns, Value
 from likelynet.numerics.elementary import HALF_LOG_TWO_PI, exp, widen_if
 from likelynet.numerics.special import SHARP, log_ratio, stirling
+from likelynet.numerics.tails import Tail, Tails, gamma_tails
+
+# Past this shape, SciPy's series stops before it has converged in the tails.
+_LARGE_SHAPE = 1e5
+
+
+def regularised_gamma(shape: Tensor, x: Tensor, upper: bool) -> Tensor:
+    """P(shape, x), or Q(shape, x) if `upper`."""
+    tail = special("gammaincc" if upper else "gammainc", shape, x)
+    large = (shape > _LARGE_SHAPE) & (tail < 1e-5) & (tail > 0) | (shape > _LARGE_SHAPE) & (
+        tail > 1 - 1e-5
+    ) & (tail < 1)
+    if large.any():
+        shape, x = (values.expand(large.shape)[large].unsqueeze(-1) for values in (shape, x))
+        exact = gamma_tails(shape.log(), ((x - shape) / shape).log1p())[upper].log.exp()
+        tail = tail.masked_scatter(large, exact)
+    return tail
 
 
 def edge_limit(at_edge: Tensor, shape: Tensor, if_one: Tensor) -> Tensor:
@@ -43,10 +60,22 @@ class GammaLaw(Law):
         return self.mean() * self.scale
 
     def _tail(self, x: Tensor, upper: bool) -> Tensor:
-        return special("gammaincc" if upper else "gammainc", self.shape_, x / self.scale)
+        return regularised_gamma(self.shape_, x / self.scale, upper)
 
     def _quantile(self, q: Tensor, upper: bool) -> Tensor:
-        return self.scale * special("gammainccinv" if upper else "gammaincinv", self.shape_, q)
+        x = special("gammainccinv" if upper else "gammaincinv", self.shape_, q)
+        large = (self.shape_ > _LARGE_SHAPE).expand(x.shape)
+        if large.any():
+            # Wilson and Hilferty's cube, whose error falls with the shape, corrected on our own tails.
+            shape, score = (v.expand(x.shape)[large] for v in (self.shape_, -abs(torch.special.ndtri(q))))
+            side = torch.where((q > 0.5).expand(x.shape)[large] != upper, -1.0, 1.0)
+            aim = score
+            for _ in range(4):
+                point = shape * (1 - 1 / (9 * shape) + side * aim / (3 * shape.sqrt())) ** 3
+                tail = torch.minimum(*(regularised_gamma(shape, point, end) for end in (False, True)))
+                aim = aim + torch.where(score < -1, score - torch.special.ndtri(tail), 0.0)
+            x = x.masked_scatter(large, torch.where(score < -4, point, x[large]))
+        return self.scale * x
 
     def _crps(self, x: Tensor) -> Tensor:
         # Scheuerer and Möller (2015), Annals of Applied Statistics 9(3).
@@ -77,6 +106,8 @@ class Gamma(Family):
     support = POSITIVE
     takes_exposure = True
     has_edges = True
+    has_log_tails = True
+    tails_need_double = True
     derivation = Derivation(
         suits="positive amounts whose spread grows with the mean",
         distribution="t ~ Gamma(k, r), with k = shape and rate r = shape / mean",
@@ -97,6 +128,11 @@ class Gamma(Family):
         remainder, slope = stirling(shape, log_shape)
         loss = deviance + remainder + (log_excess + log_mean - 0.5 * log_shape) + HALF_LOG_TWO_PI
         return loss, [-shape * excess, deviance + slope - 0.5]
+
+    def log_tails(self, raw: Columns, x: Value) -> Tails:
+        mean = exp(raw[0])
+        tails = gamma_tails(raw[1], log_ratio(x, mean, raw[0], x - mean))
+        return Tails(*[Tail(log, [-by_ratio, by_shape]) for log, (by_ratio, by_shape) in tails])
 
     def law(self, raw: Tensor) -> Law:
         return GammaLaw(raw[..., 1].exp(), (raw[..., 0] - raw[..., 1]).exp())

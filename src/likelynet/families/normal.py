@@ -11,18 +11,26 @@ from likelynet.families.core.family import Derivation
 from likelynet.families.core.location_scale import LocationScaleFamily, LocationScaleLaw
 from likelynet.numerics.columns import Value
 from likelynet.numerics.elementary import HALF_LOG_TWO_PI
+from likelynet.numerics.tails import Tails, normal_tails
+
+
+def normal_cdf(z: Tensor) -> Tensor:
+    # torch.special.ndtr goes through erf, and loses the lower tail.
+    return 0.5 * torch.special.erfc(z * -math.sqrt(0.5))
 
 
 class NormalLaw(LocationScaleLaw):
     def standard_cdf(self, z: Tensor) -> Tensor:
-        # torch.special.ndtr goes through erf, and loses the lower tail.
-        return 0.5 * torch.special.erfc(z * -math.sqrt(0.5))
+        return normal_cdf(z)
 
     def standard_icdf(self, q: Tensor) -> Tensor:
         return torch.special.ndtri(q)
 
     def standard_moments(self) -> tuple[float, float]:
         return 0.0, 1.0
+
+    def exp_moment(self, power: float) -> Tensor:
+        return torch.exp(power * self.loc + 0.5 * (power * self.scale).square())
 
     def _crps(self, x: Tensor) -> Tensor:
         z = self.standardised(x)
@@ -40,6 +48,7 @@ class Normal(LocationScaleFamily):
     name = "normal"
     law_type = NormalLaw
     guess_is_best = True
+    has_log_tails = True
     derivation = Derivation(
         suits="real numbers with symmetric noise of varying size",
         distribution="t ~ Normal(μ, σ), with μ = loc and σ = scale",
@@ -51,3 +60,6 @@ class Normal(LocationScaleFamily):
 
     def standard(self, z: Value, *shapes: Value) -> tuple[Value, Value, Sequence[Value]]:
         return 0.5 * z * z + HALF_LOG_TWO_PI, z, ()
+
+    def standard_tails(self, z: Value) -> Tails:
+        return normal_tails(z)

@@ -14,7 +14,12 @@ _by_class: dict[str, type[Family]] = {}
 def register(exports: dict[str, Any]) -> None:
     """Take in the families among a module's names. Those that need no argument can be asked for by name."""
     for kind in exports.values():
-        if isinstance(kind, type) and issubclass(kind, Family) and dataclasses.is_dataclass(kind):
+        if (
+            isinstance(kind, type)
+            and issubclass(kind, Family)
+            and kind.portable
+            and dataclasses.is_dataclass(kind)
+        ):
             _by_class[kind.__name__] = kind
             if isinstance(vars(kind).get("name"), str):
                 _by_name[vars(kind)["name"]] = kind()

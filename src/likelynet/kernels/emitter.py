@@ -48,6 +48,14 @@ class Emitter:
                 local[node.number] = self.instruction(node, args, cell)
         return [local[node.number] for node in results]
 
+    def compute_columns(self, results: list[Node]) -> list[Register]:
+        """One register for each column that `results` cover, where widths are known."""
+        columns = []
+        for node in results:
+            cells = [self.compute_cells([node], cell)[0] for cell in range(node.width)]
+            columns.extend(cells or [self.registers[node.number]])
+        return columns
+
     def _pass(self, reductions: list[Node]) -> None:
         summands = [node.args[0] for node in reductions]
         results = self.reduce(reductions, lambda cell: self.compute_cells(summands, cell))

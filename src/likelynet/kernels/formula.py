@@ -37,8 +37,8 @@ class Formula(Protocol):
     def accepts(self, raw: Columns, target: Columns) -> Value:
         """Whether the row's target is one that the formula is defined for."""
 
-    def placeholder(self, target: torch.Tensor) -> torch.Tensor:
-        """An accepted row of the target, to stand in for those that are left out."""
+    def placeholder(self, columns: int) -> float:
+        """A value that makes an accepted row of the target, to stand in for rows that are left out."""
 
     def check(
         self, width: int, target: torch.Tensor, weight: torch.Tensor | None, mask: torch.Tensor | None

@@ -33,7 +33,7 @@ def run_on_tensors(
     # A row of weight 0 is still evaluated if it can be, as its loss is that weight's gradient.
     evaluated = counted | (accepted & outputs.isfinite().all(-1, keepdim=True) & weight.requires_grad)
     outputs = torch.where(evaluated, outputs, 0.0)
-    target = torch.where(evaluated & accepted, target, formula.placeholder(target))
+    target = torch.where(evaluated & accepted, target, formula.placeholder(target.shape[-1]))
     loss, _ = formula.formula(TensorColumns(outputs), TensorColumns(target))
     invalid = counted & ~(accepted & (weight >= 0) & (weight < math.inf))
     loss = (torch.where(evaluated, loss, 0.0) * torch.where(invalid, math.nan, weight)).squeeze(-1)

@@ -38,7 +38,7 @@ class Columns:
         return iter([self[position] for position in range(self.width)])
 
     def part(self, start: int, width: int) -> Columns:
-        return Listed(*[self[start + position] for position in range(width)])
+        raise NotImplementedError
 
 
 class Listed(Columns):
@@ -53,7 +53,8 @@ class Listed(Columns):
 
     @property
     def cells(self) -> Value:
-        return self.values[0] if self.width == 1 else torch.cat(self.values, dim=-1)
+        (value,) = self.values
+        return value
 
 
 class TensorColumns(Columns):
@@ -74,19 +75,22 @@ class TensorColumns(Columns):
     def positions(self) -> Value:
         return torch.arange(self.width, dtype=self.tensor.dtype, device=self.tensor.device)
 
+    def part(self, start: int, width: int) -> Columns:
+        return TensorColumns(self.tensor[..., start : start + width])
+
 
 class TracedColumns(Columns):
     """One of a kernel's input arrays."""
 
-    def __init__(self, graph: Graph, array: str, width: int) -> None:
-        self.graph, self.array, self.width = graph, array, width
+    def __init__(self, graph: Graph, array: str, width: int, start: int = 0) -> None:
+        self.graph, self.array, self.width, self.start = graph, array, width, start
 
     def __getitem__(self, position: int) -> Value:
         return self._load(position, ROW)
 
     @property
     def cells(self) -> Value:
-        return self[0] if self.width == 1 else self._load(None, self.width)
+        return self[0] if self.width == 1 else self._load(0, self.width)
 
     @property
     def positions(self) -> Value:
@@ -96,5 +100,8 @@ class TracedColumns(Columns):
     def count(self) -> Value:
         return self.graph.add("count") if self.width == ANY_WIDTH else float(self.width)
 
-    def _load(self, position: int | None, width: int) -> Value:
-        return self.graph.add("load", detail=(self.array, position), width=width)
+    def part(self, start: int, width: int) -> Columns:
+        return TracedColumns(self.graph, self.array, width, self.start + start)
+
+    def _load(self, position: int, width: int) -> Value:
+        return self.graph.add("load", detail=(self.array, self.start + position), width=width)

@@ -35,7 +35,18 @@ def where(condition: Value, a: Value, b: Value) -> Value:
     if isinstance(condition, Node):
         graph = condition.graph
         return graph.add("where", condition, graph.lift(a), graph.lift(b))
+    if not isinstance(a, torch.Tensor) and not isinstance(b, torch.Tensor):
+        # Two plain numbers would give single precision.
+        a = torch.full(
+            (), a, dtype=torch.float32 if condition.is_mps else torch.float64, device=condition.device
+        )
     return torch.where(condition, a, b)
+
+
+def constant_like(like: Value, value: Value) -> Value:
+    if isinstance(like, Node):
+        return like.graph.lift(value)
+    return value if isinstance(value, torch.Tensor) else torch.full_like(like, value)
 
 
 def at_least(x: Value, low: Value) -> Value:

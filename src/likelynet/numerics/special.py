@@ -1,5 +1,7 @@
 """The pieces that keep likelihoods free of cancellation: logistic functions, log-ratios, Stirling's series."""
 
+from collections.abc import Sequence
+
 import torch
 
 from likelynet.numerics.approximation import on_unit_interval
@@ -14,6 +16,7 @@ from likelynet.numerics.elementary import (
     log,
     log1p_small,
     polynomial,
+    total,
     where,
 )
 
@@ -38,6 +41,21 @@ def softpluses(x: Value) -> tuple[Value, Value]:
     """softplus(x) and softplus(−x), which are −ln(1 − sigmoid(x)) and −ln sigmoid(x)."""
     shared = log1p_small(_exp_of_minus_abs(x))
     return shared + where(x > 0, x, 0.0), shared - where(x > 0, 0.0, x)
+
+
+def softmax_parts(logits: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+    """The softmax of a few values, and minus its logarithm."""
+    if len(logits) == 2:
+        difference = logits[0] - logits[1]
+        return list(sigmoids(difference)), list(softpluses(difference))[::-1]
+    largest = logits[0]
+    for logit in logits[1:]:
+        largest = where(largest < logit, logit, largest)
+    odds = [exp(logit - largest) for logit in logits]
+    normaliser = total(odds)
+    return [value * (1 / normaliser) for value in odds], [
+        (largest - logit) + log(normaliser) for logit in logits
+    ]
 
 
 def softplus_parts(x: Value) -> tuple[Value, Value, Value]:
@@ -68,7 +86,10 @@ def log_ratio(x: Value, mean: Value, log_mean: Value, difference: Value | None =
     if difference is None:
         return value
     close = absolute(difference) < 0.25 * mean
-    return value + where(close, difference * inverse - (ratio - 1), 0.0)
+    excess = difference * inverse
+    value = value + where(close, excess - (ratio - 1), 0.0)
+    # That leaves the square of the ratio's rounding, which only a factor past 1e20 brings out.
+    return value if is_single(x) else where(absolute(difference) < 1e-16 * mean, excess, value)
 
 
 # Bernoulli numbers B₂ₖ over 2k(2k − 1). From x = 10 up, the next term is below 1e-16.

@@ -20,26 +20,6 @@ def weighted_moments(values: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     return mean, (weight @ (values - mean).square()).clamp(min=1e-14 * mean.square() + 1e-300)
 
 
-def weighted_quantiles(values: Tensor, weight: Tensor, levels: list[float]) -> Tensor:
-    quantiles = np.quantile(values.numpy(), levels, weights=weight.numpy(), method="inverted_cdf")
-    return torch.from_numpy(quantiles)
-
-
-def natural_units(family: Family, target: Tensor, weight: Tensor) -> tuple[float, float]:
-    """A shift and scale that bring the target to order 1, as far as the family can follow them."""
-    if not family.has_unit("location", "scale", "log scale"):
-        return 0.0, 1.0
-    values, weight = target.flatten(), weight.repeat_interleave(target[0].numel())
-    usable = values.isfinite() & (family.has_unit("location") | (values > 0))
-    if not usable.any():
-        return 0.0, 1.0
-    values, weight = values[usable], weight[usable] / weight[usable].sum()
-    low, middle, high = weighted_quantiles(values, weight, [0.16, 0.5, 0.84]).tolist()
-    if not family.has_unit("location"):
-        return 0.0, middle
-    return middle, (high - low) / 2 or float(weight @ (values - middle).abs()) or abs(middle) or 1.0
-
-
 def best_constant(family: Family, target: Any, weight: Any = None, exposure: Any = None) -> Tensor:
     """The raw outputs, of shape (n_outputs,), with the least loss on these targets."""
     width = family.n_outputs
@@ -59,17 +39,19 @@ def best_constant(family: Family, target: Any, weight: Any = None, exposure: Any
     if exposure is not None:
         exposure = _one_per_row("exposure", exposure, len(target))[kept]
     target, weight = target[kept].squeeze(-1), weight[kept] / weight.sum()
-    shift, scale = natural_units(family, target, weight)
-    target = (target - shift) / scale
-    raw = family.guess(target, weight)
+    units = family.natural_units(target, weight)
+    target, standard = units.standardise(target), family.standardised(units)
+    raw = standard.guess(target, weight)
     if exposure is not None:
         raw = exposed(family, raw, 1 / (weight @ exposure))
-    if not family.guess_is_best:
+    if exposure is not None or not family.guess_is_best:
         rows = slice(None)
         if len(target) > _MOST_ROWS:
             rows = np.random.default_rng(0).choice(len(target), _MOST_ROWS, replace=False)  # type: ignore[assignment]
-        raw = _improve(family, raw, target[rows], weight[rows], None if exposure is None else exposure[rows])
-    return family.in_units(raw, shift, scale)
+        raw = _improve(
+            standard, raw, target[rows], weight[rows], None if exposure is None else exposure[rows]
+        )
+    return family.in_units(raw, units)
 
 
 def _one_per_row(name: str, values: Any, rows: int) -> Tensor:
@@ -81,26 +63,34 @@ def _one_per_row(name: str, values: Any, rows: int) -> Tensor:
     return values
 
 
+def row_gradients(
+    family: Family, raw: Tensor, target: Tensor, exposure: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Each row's loss and gradient under one constant prediction."""
+    with torch.inference_mode(False), torch.enable_grad():
+        rows = raw.repeat(len(target), 1).requires_grad_()
+        losses = family_loss(family, rows, target.clone(), reduction="none", exposure=exposure)
+        return losses.detach(), torch.autograd.grad(losses.sum(), rows)[0]
+
+
 def _improve(
     family: Family, start: Tensor, target: Tensor, weight: Tensor, exposure: Tensor | None
 ) -> Tensor:
     from scipy.optimize import minimize
 
-    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-        with torch.inference_mode(False), torch.enable_grad():
-            raw = torch.tensor(point, requires_grad=True)
-            rows = raw.expand(len(target), -1)
-            loss = family_loss(family, rows, target.clone(), weight.clone(), exposure=exposure)
-            return loss.item(), torch.autograd.grad(loss, raw)[0].numpy()
+    weight = weight / weight.sum()
+    # Steps are measured in standard errors of one row, which makes the problem about equally steep each way.
+    stride = (weight @ row_gradients(family, start, target, exposure)[1].square()).rsqrt().nan_to_num(1.0)
+    reach = 1.0 if family.fused else 1 + float(target.nan_to_num(0, 0, 0).abs().max())
+    stride = stride.clamp(1e-6, reach + 1)
 
-    radius = _SEARCH_RADIUS + np.abs(start.numpy()) * (np.abs(start.numpy()) > 30)
-    bounds = np.stack([start.numpy() - radius, start.numpy() + radius], -1)
-    result = minimize(
-        objective,
-        start.numpy(),
-        jac=True,
-        method="L-BFGS-B",
-        bounds=bounds,
-        options={"maxfun": 200, "ftol": 1e-13, "gtol": 1e-7},
-    )
-    return torch.from_numpy(result.x) if np.isfinite(result.fun) else start
+    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+        losses, gradients = row_gradients(family, start + stride * torch.tensor(point), target, exposure)
+        loss, gradient = weight @ losses, weight @ gradients * stride
+        return (loss.item(), gradient.numpy()) if (loss + gradient.sum()).isfinite() else (1e30, point)
+
+    radius = ((_SEARCH_RADIUS * reach + start.abs() * (start.abs() > 30)) / stride).numpy()
+    options = {"maxfun": 200, "ftol": 1e-12, "gtol": 1e-6}
+    bounds = np.stack([-radius, radius], -1)
+    result = minimize(objective, 0 * radius, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    return start + stride * torch.from_numpy(result.x)

@@ -13,8 +13,10 @@ from torch import Tensor
 
 from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import Support
+from likelynet.families.core.units import Units
 from likelynet.families.laws import Law
 from likelynet.numerics.columns import Columns, Value
+from likelynet.numerics.tails import Tails
 
 if TYPE_CHECKING:
     from likelynet.families.core.predictive import Predictive
@@ -54,16 +56,31 @@ class Family:
         def always_double(self) -> bool: ...
         @property
         def takes_exposure(self) -> bool: ...
+        @property
+        def has_edges(self) -> bool: ...
+        @property
+        def has_log_tails(self) -> bool: ...
+        @property
+        def tails_need_double(self) -> bool: ...
+        @property
+        def guess_is_best(self) -> bool: ...
+        @property
+        def is_circular(self) -> bool: ...
 
     else:
         fused = True
         always_double = False
-        takes_exposure = False  # if so, the first raw output is the logarithm of the mean
+        takes_exposure = False  # if so, `log_mean_outputs` says where it is added
+        has_edges = False  # whether the density can be positive at an open end of the support
+        has_log_tails = False  # whether it can be censored and truncated
+        tails_need_double = False
+        guess_is_best = False
+        is_circular = False
 
     cellwise = False
-    guess_is_best = False
     is_ordered = True
-    has_edges = False  # whether the density can be positive at an open end of the support
+    allows_missing = False
+    portable = True  # whether its options alone describe it, so that a model file can
 
     def formula(self, raw: Columns, target: Columns) -> tuple[Value, Sequence[Value]]:
         """The negative log-likelihood of one row, and its gradient with respect to the raw outputs."""
@@ -77,9 +94,17 @@ class Family:
         """Raw outputs near the best constant prediction. `weight` sums to 1."""
         raise NotImplementedError
 
+    def log_tails(self, raw: Columns, x: Value) -> Tails:
+        """ln P(target ≤ x) and ln P(target > x) with their gradients, if `has_log_tails`. x is in the support."""
+        raise NotImplementedError
+
     @property
     def n_outputs(self) -> int:
         return len(self.outputs)
+
+    @property
+    def log_mean_outputs(self) -> tuple[int, ...]:
+        return (0,) if self.takes_exposure else ()
 
     def fits_width(self, n_outputs: int) -> bool:
         return n_outputs == self.n_outputs
@@ -126,30 +151,43 @@ class Family:
             raise ValueError(f"{self.name} has the parameters {names}, but was given {list(values)}")
         return [values[name] for name in names]
 
-    def distribution(self, raw: Tensor, exposure: Any = None, *, trials: Any = None) -> Predictive:
-        """The predictive distribution for raw outputs of shape (..., n_outputs)."""
+    def distribution(
+        self, raw: Tensor, exposure: Any = None, *, trials: Any = None, members: bool = False
+    ) -> Predictive:
+        """The predictive distribution for raw outputs of shape (..., n_outputs).
+
+        With `members=True`, `raw` is (..., members, n_outputs), and this is the members' equal-weight mixture.
+        """
         from likelynet.families.core.predictive import Predictive
 
-        return Predictive(self, raw, exposure=exposure, trials=trials)
+        return Predictive(self, raw, exposure=exposure, trials=trials, members=members)
 
-    def sample(self, raw: Tensor, law: Law, generator: torch.Generator | None) -> Tensor:
-        """One draw for each row of `raw`, whose law is `law`."""
-        return law.sample(generator)
+    def sample(self, raw: Tensor, generator: torch.Generator | None, trials: Tensor | None = None) -> Tensor:
+        """One draw for each row of `raw`."""
+        return self.law(raw).with_trials(trials).sample(generator)
 
     def has_unit(self, *units: str) -> bool:
         return any(output.unit in units for output in self.outputs)
 
-    def in_units(self, raw: Tensor, shift: float, scale: float) -> Tensor:
-        """The raw outputs that describe `shift + scale × target`, for the changes that `has_unit` allows."""
-        return torch.stack(
-            [out.in_units(raw[..., k], shift, scale) for k, out in enumerate(self.outputs)], -1
-        )
+    def natural_units(self, target: Tensor, weight: Tensor) -> Units:
+        """A shift and scale that bring the target to order 1, as far as the family can follow them."""
+        if not self.has_unit("location", "scale", "log scale"):
+            return Units()
+        return Units.of(target, weight, shifted=self.has_unit("location"))
+
+    def standardised(self, units: Units) -> Family:
+        """The family for `units.standardise(target)`. It differs where an option is in the target's units."""
+        return self
+
+    def in_units(self, raw: Tensor, units: Units) -> Tensor:
+        """Raw outputs for the target itself, from those of the `standardised` family."""
+        return torch.stack([out.in_units(raw[..., k], units) for k, out in enumerate(self.outputs)], -1)
 
     def accepts(self, raw: Columns, target: Columns) -> Value:
         return self.support.contains(raw, target)
 
-    def placeholder(self, target: Tensor) -> Tensor:
-        return self.support.placeholder(target)
+    def placeholder(self, columns: int) -> float:
+        return self.support.placeholder(columns)
 
     def check(self, width: int, target: Tensor, weight: Tensor | None, mask: Tensor | None) -> None:
         from likelynet.families.core.validation import check_data
@@ -201,5 +239,5 @@ class CellwiseFamily(Family):
         raw = output.to_raw(*self._in_order(values, [output.name]))
         return raw.unsqueeze(-1) if self.n_outputs == 1 else raw
 
-    def in_units(self, raw: Tensor, shift: float, scale: float) -> Tensor:
-        return self.outputs[0].in_units(raw, shift, scale)
+    def in_units(self, raw: Tensor, units: Units) -> Tensor:
+        return self.outputs[0].in_units(raw, units)

@@ -10,8 +10,9 @@ from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import REAL
 from likelynet.families.laws import Law
 from likelynet.numerics.columns import Columns, Value
-from likelynet.numerics.elementary import widen_if
+from likelynet.numerics.elementary import absolute, widen_if
 from likelynet.numerics.special import softplus_parts
+from likelynet.numerics.tails import Tail, Tails
 
 LOC_AND_SCALE = (Output("loc", "identity", "location"), Output("scale", "softplus", "scale"))
 
@@ -74,6 +75,18 @@ class LocationScaleFamily(Family):
         z = (target[0] - loc) * inverse
         loss, slope, shape_slopes = self.standard(z, *shapes)
         return loss + log_scale, [-slope * inverse, (1 - z * slope) * log_slope, *shape_slopes]
+
+    def standard_tails(self, z: Value) -> Tails:
+        """The tails of z, with their slopes in z."""
+        raise NotImplementedError
+
+    def log_tails(self, raw: Columns, x: Value) -> Tails:
+        scale, _, log_slope = softplus_parts(raw[1])
+        inverse = 1 / scale
+        z = (x - raw[0]) * inverse
+        widen_if((absolute(z) > 6) & (scale < 1e-4))  # a tiny slope in z is then a gradient that matters
+        tails = self.standard_tails(z)
+        return Tails(*[Tail(log, [-slope * inverse, -z * slope * log_slope]) for log, (slope,) in tails])
 
     def law(self, raw: Tensor) -> Law:
         return self.law_type(*self.parameters(raw).values())

@@ -1,12 +1,13 @@
 """Raw outputs, and the activations that turn them into parameters."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
 import torch
 from torch import Tensor
+
+from likelynet.families.core.units import Units
 
 
 @dataclass(frozen=True)
@@ -58,12 +59,12 @@ class Output:
     def to_raw(self, value: Tensor) -> Tensor:
         return ACTIVATIONS[self.activation].inverse(value)
 
-    def in_units(self, raw: Tensor, shift: float, scale: float) -> Tensor:
-        """The raw output for `shift + scale × target`."""
+    def in_units(self, raw: Tensor, units: Units) -> Tensor:
+        shift, scale = raw.new_tensor(units.shift), raw.new_tensor(units.scale)
         if self.unit is None:
             return raw
         if self.unit == "location":
             return shift + scale * raw
         if self.unit == "log scale" or self.activation == "exp":
-            return raw + math.log(scale)
+            return raw + scale.log()
         return self.to_raw(scale * self.activate(raw))

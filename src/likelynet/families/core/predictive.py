@@ -20,7 +20,6 @@ from likelynet.numerics.columns import TensorColumns
 class Predictive(Distribution):
     """The distribution that raw outputs of shape (..., n_outputs) describe.
 
-    With `members=True`, `raw` is (..., members, n_outputs) and this is the members' equal-weight mixture.
     For a vector target, `log_prob` and `sample` are joint and the other methods treat each element alone.
     Everything is computed in double precision, and returned in the precision of `raw`.
     """
@@ -37,7 +36,6 @@ class Predictive(Distribution):
         self.trials = (
             None if trials is None else family.support.checked_trials(per_row("trials", trials, raw))
         )
-        self._columns = family.support.widths(raw.shape[-1])[0]
         event_shape = family.support.event_shape(raw.shape[-1])
         super().__init__(raw.shape[: -2 if members else -1], torch.Size(event_shape), validate_args=False)
 
@@ -47,7 +45,7 @@ class Predictive(Distribution):
     def expand(self, batch_shape: Any, _instance: None = None) -> "Predictive":
         rows = (*batch_shape, *self.raw.shape[len(self.batch_shape) : -1])
         trials = None if self.trials is None else self.trials.expand(rows)
-        expanded = Predictive(self.family, self.raw.expand(*rows, -1), trials=trials, members=self.members)
+        expanded = self.family.distribution(self.raw.expand(*rows, -1), trials=trials, members=self.members)
         expanded._dtype = self._dtype
         return expanded
 
@@ -124,7 +122,9 @@ class Predictive(Distribution):
 
         Where the value has a probability of its own, or is censored, it is drawn from within that jump.
         """
-        first, last = self.family.support.bounds_of(self._number(value))
+        first, last = None, self._number(value)
+        if self.family.support.is_censored:
+            first, last = self._as_rows(last).unbind(-1)
         law, last = self._at(last)
         high = law.tail(last, upper=False)
         if first is None and not law.has_masses:
@@ -143,7 +143,7 @@ class Predictive(Distribution):
             )
             raw = raw.gather(-2, chosen.expand(*raw.shape[:-2], 1, raw.shape[-1])).squeeze(-2)
             trials = None if trials is None else trials[..., 0]
-        draws = self.family.sample(raw, self._member_law(raw, trials), generator)
+        draws = self.family.sample(raw, generator, None if trials is None else _double(trials))
         if not draws.is_floating_point():
             return draws.to(self._device)
         return _inside(self._result(draws), self.family.support)
@@ -152,12 +152,8 @@ class Predictive(Distribution):
     def law(self) -> Law:
         return self._law_for(self.trials)
 
-    def _member_law(self, raw: Tensor, trials: Tensor | None) -> Law:
-        law = self.family.law(raw)
-        return law if trials is None else law.with_trials(_double(trials))
-
     def _law_for(self, trials: Tensor | None) -> Law:
-        law = self._member_law(_double(self.raw), trials)
+        law = self.family.law(_double(self.raw)).with_trials(None if trials is None else _double(trials))
         return law.mixed(len(self.batch_shape)) if self.members else law
 
     @property
@@ -187,6 +183,10 @@ class Predictive(Distribution):
         if self.trials is not None and target.shape != (*self.batch_shape, 2):
             trials = self.trials[..., 0] if self.members else self.trials
             return torch.stack(torch.broadcast_tensors(_double(target), _double(trials)), -1)
+        if self.family.support.is_censored and (
+            target.ndim <= len(self.batch_shape) or target.shape[-1] != 2
+        ):
+            return torch.stack([self._without_unit_axis(target)] * 2, -1)
         widths = self.family.support.widths(self.raw.shape[-1])
         if target.ndim > len(self.batch_shape) and target.shape[-1] == widths[-1] > 1:
             is_sample_of_classes = 1 in widths and (
@@ -219,7 +219,7 @@ class _InSupport(constraints.Constraint):
     def __init__(self, distribution: Predictive) -> None:
         self.distribution = distribution
         self.event_dim = len(distribution.event_shape)
-        self.is_discrete = distribution.law.domain.discrete
+        self.is_discrete = getattr(distribution.family.support, "discrete", False)
 
     def check(self, value: Tensor) -> Tensor:
         owner = self.distribution
@@ -237,7 +237,7 @@ def _comparable(values: Tensor) -> Tensor:
 
 def _inside(draws: Tensor, support: Any) -> Tensor:
     """Move draws that have rounded onto an open end of the support to the nearest number inside it."""
-    if not isinstance(support, Interval) or support.closed:
+    if not isinstance(support, Interval) or support.closed or support.discrete:
         return draws
     ends = draws.new_tensor([support.lower, support.upper])
     low, high = ends.nextafter(ends.flip(0))

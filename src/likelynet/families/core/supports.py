@@ -14,8 +14,10 @@ class Support:
     description: str
     wider: tuple[str, ...] = field(default=(), kw_only=True)
     """Families to suggest for a target that does not fit, the closest first."""
+    remedy: str = field(default="Correct those rows or leave them out.", kw_only=True)
 
     has_trials = False
+    is_censored = False
 
     def __str__(self) -> str:
         return self.description
@@ -32,16 +34,12 @@ class Support:
     def contains(self, raw: Columns, target: Columns) -> Value:
         raise NotImplementedError
 
-    def bounds_of(self, target: Tensor) -> tuple[Tensor | None, Tensor]:
-        """The lower and upper bound that a censored target gives; None and the target for any other."""
-        return None, target
-
     def checked_trials(self, trials: Tensor) -> Tensor:
         raise ValueError(f"trials= is for successes out of trials, not for a target of {self}")
 
-    def placeholder(self, target: Tensor) -> Tensor:
-        """An unremarkable row of the support."""
-        raise NotImplementedError
+    def placeholder(self, columns: int) -> float:
+        """A value that fills an unremarkable row of the support."""
+        return 0.0
 
 
 @dataclass(frozen=True)
@@ -53,6 +51,9 @@ class Interval(Support):
     closed: bool = False
     discrete: bool = False
     atoms: tuple[float, ...] = ()
+    reached: tuple[
+        float, ...
+    ] = ()  # open bounds that are allowed after all, with no probability of their own
     per_output: bool = False  # one target for each raw output
 
     def widths(self, n_outputs: int) -> tuple[int, ...]:
@@ -63,8 +64,8 @@ class Interval(Support):
         inside = inside & ((x <= self.upper) if self.closed and self.upper < math.inf else (x < self.upper))
         if self.discrete:
             inside = inside & (floor(x) == x)
-        for atom in self.atoms:
-            inside = inside | (x == atom)
+        for atom in (*self.atoms, *self.reached):
+            inside = inside | is_at(x, atom)
         return inside
 
     def contains(self, raw: Columns, target: Columns) -> Value:
@@ -78,8 +79,8 @@ class Interval(Support):
             return self.lower + 1 + abs(self.lower)
         return self.lower if self.discrete else (self.lower + self.upper) / 2
 
-    def placeholder(self, target: Tensor) -> Tensor:
-        return target.new_full((), self.interior)
+    def placeholder(self, columns: int) -> float:
+        return self.interior
 
 
 @dataclass(frozen=True)
@@ -99,8 +100,47 @@ class Shares(Support):
         usable = shares >= 0 if self.classes else shares > 0
         return absolute(row_sum(where(usable, shares, math.nan)) - 1) < self.tolerance
 
-    def placeholder(self, target: Tensor) -> Tensor:
-        return target.new_full((), 0.0 if target.shape[-1] == 1 else 1 / target.shape[-1])
+    def placeholder(self, columns: int) -> float:
+        return 0.0 if columns == 1 else 1 / columns
+
+
+@dataclass(frozen=True)
+class ClassIndex(Support):
+    def contains(self, raw: Columns, target: Columns) -> Value:
+        return is_class_index(target[0], raw)
+
+
+@dataclass(frozen=True)
+class Trials(Support):
+    """Pairs of successes and trials."""
+
+    has_trials = True
+
+    def widths(self, n_outputs: int) -> tuple[int, ...]:
+        return (2,)
+
+    def event_shape(self, n_outputs: int) -> tuple[int, ...]:
+        return ()
+
+    def contains(self, raw: Columns, target: Columns) -> Value:
+        successes, trials = target
+        return COUNT.holds(successes) & COUNT.holds(trials) & (successes <= trials)
+
+    def checked_trials(self, trials: Tensor) -> Tensor:
+        if trials.is_cpu and not (usable := COUNT.holds(trials.double())).all():
+            raise ValueError(f"trials must be whole numbers from 0 up, not {trials[~usable][0]:g}")
+        return trials
+
+
+def in_single_precision(value: float) -> float:
+    fraction, exponent = math.frexp(value)
+    return math.ldexp(round(fraction * 2**24), exponent - 24)
+
+
+def is_at(x: Value, point: float) -> Value:
+    """Whether x is `point`, as a target of either precision holds it."""
+    rounded = in_single_precision(point)
+    return x == point if rounded == point else (x == point) | (x == rounded)
 
 
 def is_class_index(index: Value, raw: Columns) -> Value:
@@ -113,3 +153,4 @@ PROPORTION = Interval(
     "numbers strictly between 0 and 1", 0.0, 1.0, wider=("inflated_beta", "gamma", *POSITIVE.wider)
 )
 COUNT = Interval("whole numbers from 0 up", 0.0, closed=True, discrete=True, wider=("gamma", *POSITIVE.wider))
+TRIALS = Trials("pairs of whole numbers (successes, trials), with 0 ≤ successes ≤ trials")

@@ -82,7 +82,7 @@ def check_data(
         kept = kept & (weight != 0)
     target = target.detach().cpu().double()
     outside = kept & ~_accepted(family, width, target)
-    missing = outside & target.isnan().any(-1)
+    missing = outside & target.isnan().any(-1) & (not family.allows_missing)
     refuse_rows(
         missing, target, "targets are NaN", "Drop those rows, or leave them out with a mask or weight 0."
     )
@@ -114,8 +114,4 @@ def _remedy(family: Family, width: int, target: Tensor) -> str:
         support = registry.family(name).support
         if isinstance(support, Interval) and target.shape[-1] == 1 and support.holds(target).all():
             return f"The family {name!r} takes {support}."
-    return (
-        f"With {width} raw outputs, correct those rows or leave them out."
-        if family.cellwise
-        else ("Correct those rows or leave them out.")
-    )
+    return family.support.remedy + (f" There are {width} raw outputs." if family.cellwise else "")

@@ -51,6 +51,14 @@ def moments(law: Law) -> tuple[Tensor, Tensor]:
     return (result[..., 0], result[..., 1]) if result.numel() else (result, result)
 
 
+def exp_moment(law: Law, power: float) -> Tensor:
+    """Gauss–Hermite quadrature over the normal scores of the quantiles."""
+    nodes, weights = (law.tensors()[0].new_tensor(part) for part in np.polynomial.hermite_e.hermegauss(96))
+    tails = 0.5 * torch.special.erfc(nodes[48:] / 2**0.5).reshape(-1, *(1,) * len(law.shape))
+    values = sum(torch.exp(power * law.quantile(tails, upper)) for upper in (False, True))
+    return torch.tensordot(weights[48:] / weights.sum(), values, 1)
+
+
 def _edges(law: Law, like: Tensor, levels: tuple[float, ...]) -> Tensor:
     tails = like.new_tensor(levels).unsqueeze(-1)
     points = [

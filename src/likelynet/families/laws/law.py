@@ -44,6 +44,10 @@ class Law:
     def variance(self) -> Tensor:
         return integrals.moments(self)[1]
 
+    def exp_moment(self, power: float) -> Tensor:
+        """The mean of exp(power × X)."""
+        return integrals.exp_moment(self, power)
+
     def tail(self, x: Tensor, upper: bool) -> Tensor:
         """P(X > x) if `upper`, otherwise P(X ≤ x)."""
         domain = self.domain
@@ -66,7 +70,11 @@ class Law:
 
     def crps(self, x: Tensor) -> Tensor:
         finite = self._crps(torch.where(x.isfinite(), x, self.domain.interior))
-        return torch.where(x.isfinite(), finite, x.abs())
+        return torch.where(x.isfinite(), finite + self.tail_penalty(), x.abs())
+
+    def tail_penalty(self) -> Tensor | float:
+        """Infinite where a tail is too heavy for its square to be integrated, and otherwise 0."""
+        return 0.0
 
     def bracket(self, q: Tensor, upper: bool) -> tuple[Tensor, Tensor]:
         """Bounds on the quantile that are cheap to compute."""
@@ -104,14 +112,16 @@ class Law:
     def sample(self, generator: torch.Generator | None) -> Tensor:
         return self._quantile(self.uniform(generator), False)
 
-    def with_trials(self, trials: Tensor) -> Self:
-        return dataclasses.replace(self, trials=trials)  # type: ignore[call-arg]
+    def with_trials(self, trials: Tensor | None) -> Self:
+        return self if trials is None else dataclasses.replace(self, trials=trials)  # type: ignore[call-arg]
 
-    def mixed(self, axis: int) -> Law:
-        """The equal-weight mixture along one axis of the parameters."""
+    def mixed(self, axis: int, weights: Tensor | None = None) -> MixtureLaw:
+        """The mixture along one axis of the parameters, with equal weights unless they are given."""
         shape = self.shape
         components = self.expanded(shape).map(lambda tensor, _: tensor.movedim(axis, len(shape) - 1))
-        return MixtureLaw(components, self.tensors()[0].new_full((shape[axis],), 1 / shape[axis]))
+        if weights is None:
+            weights = self.tensors()[0].new_full((shape[axis],), 1 / shape[axis])
+        return MixtureLaw(components, weights)
 
     def inner_axes(self, field: str) -> int:
         """How many of a field's last axes belong to one distribution, such as a mixture's components."""
@@ -185,8 +195,18 @@ class MixtureLaw(Law):
     def _tail(self, x: Tensor, upper: bool) -> Tensor:
         return self.average(self.components._tail(x.unsqueeze(-1), upper)).clamp(max=1)
 
+    def exp_moment(self, power: float) -> Tensor:
+        return self.average(self.components.exp_moment(power))
+
     def mass(self, x: Tensor) -> Tensor:
         return self.average(self.components.mass(x.unsqueeze(-1)))
+
+    def edge_log_density(self, x: Tensor) -> Tensor:
+        return (self.components.edge_log_density(x.unsqueeze(-1)) + self.weights.log()).logsumexp(-1)
+
+    def tail_penalty(self) -> Tensor | float:
+        penalty = self.components.tail_penalty()
+        return penalty.amax(-1) if isinstance(penalty, Tensor) else penalty
 
     def largest(self) -> Tensor | float:
         largest = self.components.largest()

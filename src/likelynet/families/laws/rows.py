@@ -26,7 +26,7 @@ def by_rows(what: str, method: Callable[[Law, Tensor], Tensor], law: Law, x: Ten
     points = x.detach().cpu().expand(shape).reshape(count)
     parts = [method(flat[i : i + chunk], points[i : i + chunk]) for i in range(0, count, chunk)]
     result = torch.cat(parts) if parts else points
-    return without_gradient(what, result.reshape(*shape, *result.shape[1:]), [*law.tensors(), x])
+    return without_gradient(what, result.reshape(shape + result.shape[1:]), [*law.tensors(), x])
 
 
 class Line:

@@ -99,7 +99,9 @@ class Block(Emitter):
             table = cgutils.global_constant(b, "table", values)
             return self.splat(b.load(b.gep(table, [I64(0), I64(cell) if isinstance(cell, int) else cell])))
         array, column = node.detail
-        stored = self.load(Job.RAW if array == "raw" else Job.TARGET, cell if column is None else column)
+        if node.width != ROW:
+            column = column + cell if column else cell
+        stored = self.load(Job.RAW if array == "raw" else Job.TARGET, column)
         value = self.convert(stored, self.scalar)
         if array == "target_rounding":
             return b.uitofp(b.fcmp_unordered("!=", stored, self.convert(value, DOUBLE)), value.type)
@@ -201,10 +203,7 @@ class RowsBlock(Block):
 
     def store(self, array: Job, nodes: list[Node]) -> None:
         b = self.builder
-        if nodes[0].width == ROW:
-            columns = [self.registers[node.number] for node in nodes]
-        else:
-            columns = [self.compute_cells(nodes, cell)[0] for cell in range(nodes[0].width)]
+        columns = self.compute_columns(nodes)
         columns = [self.convert(column, self.stored[array]) for column in columns]
         if (whole := self._interleaved(array)) is not None:
             lanes, width = self.lanes, len(columns)

@@ -1,0 +1,134 @@
+"""Mixtures of one base family."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from likelynet.families.combinators.wrapper import Wrapper
+from likelynet.families.core.family import Derivation
+from likelynet.families.core.outputs import Output
+from likelynet.families.core.supports import Interval
+from likelynet.families.core.units import Units
+from likelynet.families.laws import Law
+from likelynet.numerics.columns import Columns, Value
+from likelynet.numerics.elementary import absolute, at_most, total, where, widen_if
+from likelynet.numerics.special import softmax_parts
+
+_MOST_FUSED = 16  # a kernel repeats the base's formula for each component, and compile time follows
+
+
+@dataclass(frozen=True)
+class Mixture(Wrapper):
+    """A weighted mixture of `components` distributions of the family `base`, for targets with several peaks.
+
+    The raw outputs are those of each component in turn, then one for each weight, through softmax. The
+    parameters are the base's and `weights`, with the components on their last axis.
+    """
+
+    components: int = 2
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.components, int) or self.components < 1:
+            raise ValueError(f"components must be a whole number from 1 up, not {self.components!r}")
+
+    @property
+    def name(self) -> str:
+        return f"Mixture({self.base.name}, {self.components})"
+
+    @property
+    def support(self) -> Interval:
+        return self.base_support
+
+    @property
+    def outputs(self) -> tuple[Output, ...]:
+        return (*self.base.outputs * self.components, *(Output("weights", "softmax"),) * self.components)
+
+    @property
+    def activation(self) -> str:
+        return f"{self.components} × ({self.base.activation}), softmax → weights"
+
+    @property
+    def fused(self) -> bool:
+        return self.base.fused and self.components <= _MOST_FUSED
+
+    @property
+    def takes_exposure(self) -> bool:
+        return self.base.takes_exposure
+
+    @property
+    def log_mean_outputs(self) -> tuple[int, ...]:
+        width = self.base.n_outputs
+        return tuple(k * width + at for k in range(self.components) for at in self.base.log_mean_outputs)
+
+    @property
+    def has_edges(self) -> bool:
+        return self.base.has_edges
+
+    @property
+    def is_circular(self) -> bool:
+        return self.base.is_circular
+
+    @property
+    def derivation(self) -> Derivation:
+        base = self.base.derivation
+        return Derivation(
+            suits=f"targets with up to {self.components} peaks, each like {self.base.name}",
+            distribution=f"component k is chosen with probability wₖ = weights, and then {base.distribution}",
+            likelihood=f"Σₖ wₖ fₖ(t), where fₖ(t) = {base.likelihood}",
+            loss="−ln Σₖ wₖ fₖ(t)",
+            loss_name="mixture density loss",
+            constant=base.constant,
+        )
+
+    def formula(self, raw: Columns, target: Columns) -> tuple[Value, Sequence[Value]]:
+        width, count = self.base.n_outputs, self.components
+        weights, entry_losses = softmax_parts([raw[count * width + k] for k in range(count)])
+        parts = [self.base.formula(raw.part(k * width, width), target) for k in range(count)]
+        losses = [entry + loss for entry, (loss, _) in zip(entry_losses, parts, strict=True)]
+        shares, surprises = softmax_parts([-loss for loss in losses])
+        best, least_surprise = losses[0], surprises[0]
+        for loss, surprise in zip(losses[1:], surprises[1:], strict=True):
+            best, least_surprise = at_most(best, loss), at_most(least_surprise, surprise)
+        gradient = []
+        for share, entry, (loss, slopes) in zip(shares, entry_losses, parts, strict=True):
+            gradient += [where(share == 0, 0.0, share * slope) for slope in slopes]
+            # The rounding of a large loss is a relative error in that component's share.
+            influence = share * total([1.0, *map(absolute, slopes[:1])])
+            widen_if((entry + absolute(loss) > 32) & (share < 0.999) & (influence > 0.01))
+        by_weight = [weight - share for weight, share in zip(weights, shares, strict=True)]
+        return best - least_surprise, [*gradient, *by_weight]
+
+    def _split(self, raw: Tensor) -> tuple[Tensor, Tensor]:
+        return raw[..., : -self.components].unflatten(-1, (self.components, -1)), raw[..., -self.components :]
+
+    def parameters(self, raw: Tensor) -> dict[str, Tensor]:
+        components, logits = self._split(raw)
+        return {**self.base.parameters(components), "weights": logits.softmax(-1)}
+
+    def _to_raw(self, values: dict[str, Tensor]) -> Tensor:
+        if "weights" not in values or values["weights"].shape[-1:] != (self.components,):
+            raise ValueError(f"{self.name} needs weights, with {self.components} values on the last axis")
+        components = self.base._to_raw({name: value for name, value in values.items() if name != "weights"})
+        *columns, logits = torch.broadcast_tensors(*components.unbind(-1), values["weights"].log())
+        return torch.cat([torch.stack(columns, -1).flatten(-2), logits], -1)
+
+    def law(self, raw: Tensor) -> Law:
+        components, logits = self._split(raw)
+        return self.base.law(components).mixed(raw.ndim - 1, logits.softmax(-1))
+
+    def in_units(self, raw: Tensor, units: Units) -> Tensor:
+        components, logits = self._split(raw)
+        return torch.cat([self.base.in_units(components, units).flatten(-2), logits], -1)
+
+    def guess(self, target: Tensor, weight: Tensor) -> Tensor:
+        # Each component starts on its own slice of the sorted target, with some of the rest to keep it wide.
+        ordered, order = target.sort()
+        group = ((weight[order].cumsum(0) - weight[order] / 2) * self.components).long()
+        guesses = []
+        for k in range(self.components):
+            share = weight[order] * torch.where(group == k, 1.0, 0.02)
+            guesses.append(self.base.guess(ordered, share / share.sum()))
+        return torch.cat([*guesses, target.new_zeros(self.components)])

@@ -1,0 +1,272 @@
+"""A base family for some increasing function of the target."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import cast
+
+import torch
+from torch import Tensor
+
+from likelynet.families.combinators.wrapper import Wrapper
+from likelynet.families.core.family import Derivation, Family
+from likelynet.families.core.location_scale import LocationScaleFamily
+from likelynet.families.core.outputs import Output
+from likelynet.families.core.supports import POSITIVE, PROPORTION, REAL, Interval, is_at
+from likelynet.families.core.units import Units
+from likelynet.families.laws import Law
+from likelynet.numerics.columns import Columns, Listed, Value
+from likelynet.numerics.elementary import absolute, at_most, log, where, widen_if
+from likelynet.numerics.special import SHARP, softpluses
+from likelynet.numerics.tails import Tails
+
+
+@dataclass(frozen=True, eq=False)
+class TransformedLaw(Law):
+    base: Law
+    family: "Transformed"
+
+    @property
+    def domain(self) -> Interval:
+        return self.family.support
+
+    def _tail(self, x: Tensor, upper: bool) -> Tensor:
+        return self.base.tail(self.family.forward(x)[0], upper)
+
+    def _quantile(self, q: Tensor, upper: bool) -> Tensor:
+        return self.family.inverse(self.base._quantile(q, upper))
+
+    def mass(self, x: Tensor) -> Tensor:
+        return self.base.mass(self.family.forward(x)[0])
+
+    def sample(self, generator: torch.Generator | None) -> Tensor:
+        return self.family.inverse(self.base.sample(generator))
+
+
+@dataclass(frozen=True)
+class Transformed(Wrapper):
+    law_type = TransformedLaw
+
+    @property
+    def support(self) -> Interval:
+        raise NotImplementedError
+
+    def forward(self, target: Value) -> tuple[Value, Value]:
+        """The base's target, and what the change of variable adds to the loss."""
+        raise NotImplementedError
+
+    def inverse(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    @property
+    def has_log_tails(self) -> bool:
+        return self.base.has_log_tails
+
+    @property
+    def tails_need_double(self) -> bool:
+        return self.base.tails_need_double
+
+    @property
+    def always_double(self) -> bool:
+        return self.base.always_double or not isinstance(self.base, LocationScaleFamily)
+
+    def _base_target(self, raw: Columns, target: Value) -> tuple[Value, Value]:
+        x, stretch = self.forward(target)
+        if not self.always_double:
+            # The gradient magnifies the rounding of x by 1 / scale².
+            scale = softpluses(raw[1])[0]
+            widen_if(absolute(x) > 2 * SHARP * scale * at_most(scale, 1.0))
+            widen_if(absolute(stretch) > 16)
+        return x, stretch
+
+    def formula(self, raw: Columns, target: Columns) -> tuple[Value, Sequence[Value]]:
+        x, stretch = self._base_target(raw, target[0])
+        loss, gradient = self.base.formula(raw, Listed(x))
+        return loss + stretch, gradient
+
+    def log_tails(self, raw: Columns, x: Value) -> Tails:
+        return self.base.log_tails(raw, self._base_target(raw, x)[0])
+
+    def law(self, raw: Tensor) -> Law:
+        return self.law_type(self.base.law(raw), self)
+
+    def guess(self, target: Tensor, weight: Tensor) -> Tensor:
+        return self.base.guess(self.forward(target)[0], weight)
+
+    def _derived(self, suits: str, variable: str, slope: str, term: str) -> Derivation:
+        base = self.base.derivation
+        return Derivation(
+            suits=suits,
+            distribution=f"x = {variable} follows {self.base.name}: {base.distribution.replace('t ', 'x ', 1)}",
+            likelihood=f"the {self.base.name} likelihood of x, divided by {slope}",
+            loss=f"the {self.base.name} loss of x, plus {term}",
+            loss_name=f"{base.loss_name} of {variable}",
+            constant=f"{term} does not depend on the outputs. {base.constant}",
+        )
+
+
+@dataclass(frozen=True)
+class _OfRealBase(Transformed):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.base.support != REAL:
+            raise ValueError(f"{type(self).__name__} needs a family of any real number, not {self.base.name}")
+
+    @property
+    def name(self) -> str:
+        return f"{type(self).__name__}({self.base.name})"
+
+
+@dataclass(frozen=True, eq=False)
+class _LogLaw(TransformedLaw):
+    def mean(self) -> Tensor:
+        return self.base.exp_moment(1.0)
+
+    def tail_penalty(self) -> Tensor:
+        centred = self.base.exp_moment(0.5)
+        return torch.zeros_like(centred).masked_fill(centred.isinf(), math.inf)
+
+    def variance(self) -> Tensor:
+        second = self.base.exp_moment(2.0)
+        return torch.where(second.isinf(), second, second - self.mean().square())
+
+
+@dataclass(frozen=True)
+class Log(_OfRealBase):
+    """A positive target whose logarithm follows `base`: `Log("logistic")` is the log-logistic."""
+
+    support = POSITIVE
+    law_type = _LogLaw
+
+    @property
+    def outputs(self) -> tuple[Output, ...]:
+        return tuple(
+            dataclasses.replace(output, unit="log scale" if output.unit == "location" else None)
+            for output in self.base.outputs
+        )
+
+    @property
+    def derivation(self) -> Derivation:
+        return self._derived("positive amounts that span orders of magnitude", "ln t", "t", "ln t")
+
+    def has_unit(self, *units: str) -> bool:
+        return "log scale" in units and self.base.has_unit("location")
+
+    def forward(self, target: Value) -> tuple[Value, Value]:
+        return log(target), log(target)
+
+    def inverse(self, x: Tensor) -> Tensor:
+        return x.exp()
+
+    def in_units(self, raw: Tensor, units: Units) -> Tensor:
+        return self.base.in_units(raw, self._of_logarithm(units))
+
+    def standardised(self, units: Units) -> Family:
+        return self.around(self.base.standardised(self._of_logarithm(units)))
+
+    def _of_logarithm(self, units: Units) -> Units:
+        return Units(shift=math.log(cast(float, units.scale)))
+
+
+@dataclass(frozen=True)
+class Logit(_OfRealBase):
+    """A proportion whose log-odds follow `base`."""
+
+    support = PROPORTION
+
+    @property
+    def derivation(self) -> Derivation:
+        suits = "proportions strictly between 0 and 1, bell-shaped in their log-odds"
+        return self._derived(suits, "ln(t / (1 − t))", "t (1 − t)", "ln t + ln(1 − t)")
+
+    def has_unit(self, *units: str) -> bool:
+        return False
+
+    def forward(self, target: Value) -> tuple[Value, Value]:
+        rest = 1 - target
+        odds = target / rest
+        # Near ½ the log-odds are tiny, and would otherwise be no better than the rounding of the odds.
+        rounding = where(absolute(odds - 1) < 0.25, (2 * target - 1) / rest - (odds - 1), 0.0)
+        return log(odds) + rounding, log(target * rest)
+
+    def inverse(self, x: Tensor) -> Tensor:
+        return x.sigmoid()
+
+
+@dataclass(frozen=True, eq=False)
+class _BoundedLaw(TransformedLaw):
+    family: "Bounded"
+
+    def mean(self) -> Tensor:
+        return self.family.inverse(self.base.mean())
+
+    def variance(self) -> Tensor:
+        return self.base.variance() * self.family.width**2
+
+    def _crps(self, x: Tensor) -> Tensor:
+        return self.base.crps(self.family.forward(x)[0]) * self.family.width
+
+    def edge_log_density(self, x: Tensor) -> Tensor:
+        return self.base.edge_log_density(self.family.forward(x)[0]) - math.log(self.family.width)
+
+
+@dataclass(frozen=True)
+class Bounded(Transformed):
+    """A family of proportions, stretched to other limits: `Bounded("beta", 0, 100)` for percentages.
+
+    The parameters stay those of the proportion; everything else is in the target's units.
+    """
+
+    low: float = 0.0
+    high: float = 1.0
+
+    law_type = _BoundedLaw
+    always_double = True  # rescaling in single precision would round targets near the upper limit
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.base_support.lower, self.base_support.upper) != (0, 1):
+            raise ValueError(f"bounds need a family of proportions, such as 'beta', not {self.base.name}")
+        if not -math.inf < self.low < self.high < math.inf:
+            raise ValueError(f"bounds must be finite, with the lower one first; got {self.low}, {self.high}")
+
+    @property
+    def name(self) -> str:
+        return f"Bounded({self.base.name}, {self.low:g}, {self.high:g})"
+
+    @property
+    def width(self) -> float:
+        return self.high - self.low
+
+    @property
+    def has_edges(self) -> bool:
+        return self.base.has_edges
+
+    @property
+    def support(self) -> Interval:
+        atoms = tuple(
+            self.high if atom == 1 else self.low + self.width * atom for atom in self.base_support.atoms
+        )
+        description = f"numbers strictly between {self.low:g} and {self.high:g}"
+        description += "".join(f", or {atom:g}" for atom in atoms)
+        remedy = "Check the bounds; for targets exactly on them, use the base 'inflated_beta'."
+        return Interval(description, float(self.low), float(self.high), atoms=atoms, remedy=remedy)
+
+    @property
+    def derivation(self) -> Derivation:
+        suits = f"numbers between {self.low:g} and {self.high:g}"
+        return self._derived(
+            suits, f"(t − {self.low:g}) / {self.width:g}", f"{self.width:g}", f"ln {self.width:g}"
+        )
+
+    def forward(self, target: Value) -> tuple[Value, Value]:
+        x = (target - self.low) / self.width
+        stretch = math.log(self.width) + 0 * x
+        for atom, base_atom in zip(self.support.atoms, self.base_support.atoms, strict=True):
+            # A probability, unlike a density, has no units.
+            x, stretch = where(is_at(target, atom), base_atom, x), where(is_at(target, atom), 0.0, stretch)
+        return x, stretch
+
+    def inverse(self, x: Tensor) -> Tensor:
+        return torch.where(x == 1, self.high, self.low + self.width * x)

@@ -1,0 +1,145 @@
+"""A base family, cut off at known limits."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from likelynet.families.combinators.partial import TailWrapper, between
+from likelynet.families.core.family import Derivation, Family
+from likelynet.families.core.supports import Interval, in_single_precision
+from likelynet.families.core.units import Units
+from likelynet.families.laws import Law
+from likelynet.numerics.columns import Columns, TensorColumns, Value
+from likelynet.numerics.elementary import absolute, constant_like, widen_if
+from likelynet.numerics.special import SHARP
+from likelynet.numerics.tails import Tail
+
+_BISECTIONS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class TruncatedLaw(Law):
+    """It works from log tails, as the base's probability of the whole range may underflow."""
+
+    raw: Tensor
+    family: "Truncated"
+
+    def inner_axes(self, field: str) -> int:
+        return 1
+
+    @property
+    def domain(self) -> Interval:
+        return self.family.support
+
+    def _tail(self, x: Tensor, upper: bool) -> Tensor:
+        family, raw = self.family, TensorColumns(self.raw)
+        x = x.unsqueeze(-1)
+        part = (
+            family.probability(raw, x, family.limits[1])
+            if upper
+            else family.probability(raw, family.limits[0], x)
+        )
+        return (part.log - family.probability(raw, *family.limits).log).exp().clamp(max=1).squeeze(-1)
+
+    def bracket(self, q: Tensor, upper: bool) -> tuple[Tensor, Tensor]:
+        # Step away from the base's own quantile, or from the limit that it lies beyond, in growing strides.
+        base, (low, high) = self.family.base.law(self.raw), (self.domain.lower, self.domain.upper)
+        start = base.quantile(q, upper).clamp(low, high)
+        stride = base.quantile(q.new_tensor(0.25), True) - base.quantile(q.new_tensor(0.25), False)
+        stride = (stride + 1e-9 * start.abs()).clamp(1e-300, 1e300)
+        ends = []
+        for direction in (-1, 1):
+            end, step = start, stride
+            for _ in range(_BISECTIONS):
+                short = (self.tail(end, upper) - q) * (-direction if upper else direction) < 0
+                if not short.any():
+                    break
+                end, step = torch.where(short, end + direction * step, end).clamp(low, high), 4 * step
+            ends.append(end)
+        return ends[0], ends[1]
+
+
+@dataclass(frozen=True)
+class Truncated(TailWrapper):
+    """`base`, given that the target lies from `low` to `high`: values beyond them are never seen at all.
+
+    The raw outputs and parameters are those of the base before it is cut.
+    """
+
+    low: Any = -math.inf
+    high: Any = math.inf
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        base = self.base_support
+        low = base.lower if self.low is None else max(float(self.low), base.lower)
+        high = base.upper if self.high is None else min(float(self.high), base.upper)
+        if not low < high:
+            raise ValueError(f"low={self.low} and high={self.high} leave nothing of {self.base.name}: {base}")
+        object.__setattr__(self, "low", low)
+        object.__setattr__(self, "high", high)
+
+    @property
+    def name(self) -> str:
+        return f"Truncated({self.base.name}, {self.low:g}, {self.high:g})"
+
+    @property
+    def limits(self) -> tuple[float | None, float | None]:
+        """The limits that cut something off."""
+        base = self.base_support
+        return (self.low if self.low > base.lower else None, self.high if self.high < base.upper else None)
+
+    @property
+    def support(self) -> Interval:
+        reached = tuple(limit for limit in self.limits if limit is not None)
+        return Interval(f"numbers from {self.low:g} to {self.high:g}", self.low, self.high, reached=reached)
+
+    @property
+    def always_double(self) -> bool:
+        rounded = [limit != in_single_precision(limit) for limit in self.limits if limit is not None]
+        return super().always_double or any(rounded)
+
+    @property
+    def derivation(self) -> Derivation:
+        base, kept = self.base.derivation, f"F({self.high:g}) − F({self.low:g})"
+        return Derivation(
+            suits=f"{base.suits}, seen only from {self.low:g} to {self.high:g}",
+            distribution=f"{base.distribution}, given that {self.low:g} ≤ t ≤ {self.high:g}",
+            likelihood=f"{base.likelihood}, divided by {kept}, with F the CDF",
+            loss=f"{base.loss} + ln({kept})",
+            loss_name=f"truncated {base.loss_name}",
+            constant=base.constant,
+        )
+
+    def probability(self, raw: Columns, low: Value, high: Value) -> Tail:
+        """The base's probability of a range. None is no limit."""
+        at_low, at_high = [
+            None if x is None else self.base.log_tails(raw, constant_like(raw[0], x)) for x in (low, high)
+        ]
+        if at_low is not None and at_high is not None:
+            return between(at_low, at_high, raw[0] == raw[0])[0]
+        if at_high is not None:
+            return at_high.lower
+        return Tail(0 * raw[0], [0 * value for value in raw]) if at_low is None else at_low.upper
+
+    def formula(self, raw: Columns, target: Columns) -> tuple[Value, Sequence[Value]]:
+        loss, gradient = self.base.formula(raw, target)
+        kept = self.probability(raw, *self.limits)
+        sums = []
+        for own, of_range in zip([loss, *gradient], [kept.log, *kept.slopes], strict=True):
+            sums.append(own + of_range)
+            widen_if(absolute(of_range) > 0.5 * SHARP * (1 + absolute(sums[-1])))
+        return sums[0], sums[1:]
+
+    def law(self, raw: Tensor) -> Law:
+        return TruncatedLaw(raw, self)
+
+    def standardised(self, units: Units) -> Family:
+        return Truncated(self.base.standardised(units), *map(units.standardise_point, (self.low, self.high)))
+
+    def guess(self, target: Tensor, weight: Tensor) -> Tensor:
+        return self.base.guess(target, weight)

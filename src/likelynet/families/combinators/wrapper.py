@@ -1,0 +1,71 @@
+"""What the combinators of a single base family have in common."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Self, cast
+
+import torch
+from torch import Tensor
+
+from likelynet.families import registry
+from likelynet.families.core.family import Family
+from likelynet.families.core.outputs import Output
+from likelynet.families.core.supports import Interval
+from likelynet.families.core.units import Units
+
+
+@dataclass(frozen=True)
+class Wrapper(Family):
+    """By default, the outputs and abilities are the base's. The base is a family of one number, or its name."""
+
+    base: Any
+
+    def __post_init__(self) -> None:
+        base = registry.family(self.base)
+        if base.cellwise or not isinstance(base.support, Interval):
+            raise ValueError(
+                f"{type(self).__name__} needs a family of one number per row, such as 'normal', 'gamma' or "
+                f"'poisson', not {base.name}"
+            )
+        object.__setattr__(self, "base", base)
+
+    @property
+    def base_support(self) -> Interval:
+        return cast(Interval, self.base.support)
+
+    @property
+    def outputs(self) -> tuple[Output, ...]:
+        return self.base.outputs
+
+    @property
+    def fused(self) -> bool:
+        return self.base.fused
+
+    @property
+    def always_double(self) -> bool:
+        return self.base.always_double
+
+    def parameters(self, raw: Tensor) -> dict[str, Tensor]:
+        return self.base.parameters(raw)
+
+    def _to_raw(self, values: dict[str, Tensor]) -> Tensor:
+        return self.base._to_raw(values)
+
+    def has_unit(self, *units: str) -> bool:
+        return self.base.has_unit(*units)
+
+    def standardised(self, units: Units) -> Family:
+        return self.around(self.base.standardised(units))
+
+    def around(self, base: Family) -> Self:
+        return self if base == self.base else dataclasses.replace(self, base=base)
+
+    def in_units(self, raw: Tensor, units: Units) -> Tensor:
+        width = self.base.n_outputs
+        return torch.cat([self.base.in_units(raw[..., :width], units), raw[..., width:]], -1)
+
+    def base_guess(self, target: Tensor, weight: Tensor, rows: Tensor) -> Tensor:
+        """The base's guess from some of the rows, or a neutral one if there are none."""
+        if not rows.any():
+            return target.new_zeros(self.base.n_outputs)
+        return self.base.guess(target[rows], weight[rows] / weight[rows].sum())

@@ -1,0 +1,65 @@
+"""The point-mass families that are common enough to have a name."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from likelynet.families.beta import Beta
+from likelynet.families.combinators.inflated import Inflated
+from likelynet.families.gamma import Gamma
+from likelynet.families.lognormal import LogNormal
+from likelynet.families.negative_binomial import NegativeBinomial
+from likelynet.families.poisson import Poisson
+
+
+def _fixed(value: Any) -> Any:
+    return field(default=value, init=False, repr=False)
+
+
+@dataclass(frozen=True)
+class InflatedBeta(Inflated):
+    """Proportions that can be exactly 0 or 1 (Ospina and Ferrari, 2010). `at` may name just one end."""
+
+    base: Any = _fixed(Beta())
+    at: Any = (0.0, 1.0)
+
+    name = "inflated_beta"
+
+
+@dataclass(frozen=True)
+class ZeroInflatedGamma(Inflated):
+    """Amounts that are exactly 0 with probability `mass_at_0`, and otherwise `gamma`."""
+
+    base: Any = _fixed(Gamma())
+    at: Any = _fixed((0.0,))
+
+    name = "zero_inflated_gamma"
+
+
+@dataclass(frozen=True)
+class ZeroInflatedLogNormal(Inflated):
+    """Amounts that are exactly 0 with probability `mass_at_0`, and otherwise `lognormal`."""
+
+    base: Any = _fixed(LogNormal())
+    at: Any = _fixed((0.0,))
+
+    name = "zero_inflated_lognormal"
+
+
+@dataclass(frozen=True)
+class ZeroInflatedPoisson(Inflated):
+    """Counts that are 0 with probability `mass_at_0`, and otherwise `poisson`, which may give 0 too."""
+
+    base: Any = _fixed(Poisson())
+    at: Any = _fixed((0.0,))
+
+    name = "zero_inflated_poisson"
+
+
+@dataclass(frozen=True)
+class ZeroInflatedNegativeBinomial(Inflated):
+    """Counts that are 0 with probability `mass_at_0`, and otherwise `negative_binomial`."""
+
+    base: Any = _fixed(NegativeBinomial())
+    at: Any = _fixed((0.0,))
+
+    name = "zero_inflated_negative_binomial"

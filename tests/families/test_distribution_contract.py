@@ -1,0 +1,224 @@
+"""What every family's predictive distribution must do."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+import torch
+from family_table import is_scalar, over_families
+from scipy import integrate, stats
+
+import likelynet as ln
+
+TRIALS = 12
+LEVELS = torch.tensor([1e-12, 1e-6, 0.01, 0.3, 0.5, 0.9], dtype=torch.float64).unsqueeze(-1)
+MEMBERS = pytest.mark.parametrize("members", [False, True], ids=["alone", "ensemble"])
+
+
+def predict(row, kind="typical", rows=4, members=False):
+    raw = row.raw(kind, 3 * rows if members else rows, torch.Generator().manual_seed(3)).double()
+    trials = TRIALS if row.family.support.has_trials else None
+    return row.family.distribution(
+        raw.reshape(rows, 3, -1) if members else raw, trials=trials, members=members
+    )
+
+
+def one_row(distribution):
+    trials = None if distribution.trials is None else TRIALS
+    return distribution.family.distribution(distribution.raw[0], trials=trials, members=distribution.members)
+
+
+def integral(function, distribution, *cuts):
+    """Of a function of the target, over all but 2e-13 of a continuous distribution, between its point masses."""
+    tails = [1e-13, 1e-9, 1e-6, 1e-3, 0.03, 0.2, 0.5]
+    points = {*distribution.icdf(tails).tolist(), *distribution.isf(tails).tolist(), *cuts}
+    edges = np.array(sorted({*points, *distribution.law.domain.atoms}))
+    edges = edges[np.isfinite(edges) & (np.diff(edges, append=np.inf) > 1e-14 * abs(edges))]
+    return integrate.tanhsinh(
+        lambda x: function(torch.tensor(x)).numpy(), edges[:-1], edges[1:], atol=1e-9, maxlevel=7
+    ).integral.sum()
+
+
+@MEMBERS
+@over_families(is_scalar)
+def test_probabilities_add_up_to_the_cdf_and_to_one(row, members):
+    distribution = one_row(predict(row, members=members))
+    domain, middle = distribution.law.domain, distribution.icdf(0.4).item()
+    if domain.discrete:
+        counts = torch.arange(distribution.isf(1e-13) + 1, dtype=torch.float64)
+        torch.testing.assert_close(distribution.log_prob(counts).exp().cumsum(0), distribution.cdf(counts))
+        assert distribution.cdf(counts[-1]) == pytest.approx(1, abs=1e-12)
+        return
+
+    def density(x):
+        is_atom = torch.isin(x, x.new_tensor(domain.atoms))
+        return torch.where(is_atom, 0, distribution.log_prob(x.flatten()).exp().reshape(x.shape))
+
+    masses = {atom: distribution.log_prob(atom).exp().item() for atom in domain.atoms}
+    below = integral(lambda x: density(x) * (x <= middle), distribution, middle)
+    assert integral(density, distribution) + sum(masses.values()) == pytest.approx(1, abs=1e-5)
+    assert below + sum(m for atom, m in masses.items() if atom <= middle) == pytest.approx(
+        distribution.cdf(middle).item(), abs=1e-5
+    )
+
+
+@MEMBERS
+@pytest.mark.parametrize("kind", ["typical", "sharp"])
+@over_families(is_scalar)
+def test_quantiles_invert_both_tails(row, kind, members):
+    distribution = predict(row, kind, members=members)
+    for tail, quantile, sign in (
+        (distribution.cdf, distribution.icdf, 1),
+        (distribution.sf, distribution.isf, -1),
+    ):
+        x = quantile(LEVELS)
+        step = (
+            0.5
+            if distribution.law.domain.discrete
+            else 1e-12 * x.abs() + 1e-14 * row.family.is_circular + 1e-300
+        )
+        assert not x.isnan().any()
+        representable = x.isfinite() & ((x.abs() > 1e-300) | distribution.law.has_masses) & (x < 1e300)
+        # The level lies between the tail just before the quantile and just after it.
+        assert (sign * (tail(x + step) - LEVELS) > -1e-6 * LEVELS - 1e-14)[representable].all()
+        assert (sign * (tail(x - step) - LEVELS) < 1e-6 * LEVELS + 1e-14)[representable].all()
+
+
+@MEMBERS
+@pytest.mark.parametrize("kind", ["typical", "sharp"])
+@over_families(is_scalar)
+def test_own_samples_have_uniform_pit(row, kind, members):
+    generator = torch.Generator().manual_seed(4)
+    distribution = predict(row, kind, members=members)
+    draws = distribution.sample(500, generator)
+    assert distribution.log_prob(draws).isfinite().all()
+    assert stats.kstest(distribution.pit(draws, generator).flatten(), "uniform").pvalue > 1e-4
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"),
+    [
+        ("gamma", {"mean": 2.0, "shape": 0.02}),
+        ("beta", {"alpha": 0.02, "beta": 3.0}),
+        ("weibull", {"scale": 2.0, "shape": 0.05}),
+        ("inverse_gaussian", {"mean": 2.0, "shape": 1e-4}),
+        ("negative_binomial", {"mean": 50.0, "size": 0.01}),
+        ("poisson", {"rate": 1e12}),
+        ("von_mises", {"loc": 3.0, "concentration": 1e-6}),
+    ],
+)
+def test_extreme_shapes_have_uniform_pit(name, parameters):
+    family, generator = ln.family(name), torch.Generator().manual_seed(5)
+    distribution = family.distribution(family.to_raw(**parameters))
+    assert (
+        stats.kstest(distribution.pit(distribution.sample(5000, generator), generator), "uniform").pvalue
+        > 1e-4
+    )
+
+
+@MEMBERS
+@over_families(lambda family: not family.allows_missing)
+def test_moments_match_samples(row, members):
+    raw = torch.stack([row.typical, row.typical - 0.3]) if members else row.typical
+    trials = TRIALS if row.family.support.has_trials else None
+    distribution = row.family.distribution(raw, trials=trials, members=members)
+    draws = distribution.sample(20_000, torch.Generator().manual_seed(6))
+    mean, variance = distribution.mean, distribution.variance
+    if row.family.name == "log_student_t":
+        assert mean == variance == math.inf
+        return
+    if not row.family.is_ordered:
+        draws = torch.nn.functional.one_hot(draws, len(row.typical)).double()
+    offsets, squares = draws - mean, (draws - mean).square()
+    if row.family.is_circular:
+        offsets, squares = offsets.sin(), 1 - offsets.cos()
+    for values in (offsets, squares - variance):
+        assert (values.mean(0).abs() < 4.5 * values.std(0) / math.sqrt(len(draws))).all()
+
+
+@MEMBERS
+@over_families(is_scalar)
+def test_crps_is_the_integral_of_the_squared_cdf_error(row, members):
+    distribution = one_row(predict(row, members=members))
+    value = distribution.icdf(0.7).item()
+    if row.family.name == "log_student_t":
+        want = math.inf
+    elif distribution.law.domain.discrete:
+        counts = torch.arange(distribution.isf(1e-9) + 1, dtype=torch.float64)
+        want = (distribution.cdf(counts) - (counts >= value).double()).square().sum()
+    else:
+        want = integral(
+            lambda x: torch.where(x < value, distribution.cdf(x), distribution.sf(x)).square(),
+            distribution,
+            value,
+        )
+    assert distribution.crps(value).item() == pytest.approx(float(want), rel=1e-5)
+
+
+@over_families(is_scalar)
+def test_ends_of_the_range_and_nan(row):
+    distribution = predict(row, rows=3)
+    ends = torch.tensor([[-math.inf], [math.inf]])
+    assert distribution.cdf(ends).tolist() == distribution.sf(-ends).tolist() == [[0] * 3, [1] * 3]
+    for method in (distribution.cdf, distribution.log_prob, distribution.crps):
+        assert method(math.nan).isnan().all()
+    lower, upper = distribution.interval(0.8)
+    assert (distribution.cdf(upper) - distribution.cdf(lower - 1e-9) > 0.8 - 1e-6).all()
+
+
+@over_families()
+def test_shapes_follow_the_rows(row):
+    for rows in [(), (0,), (2, 3)]:
+        distribution = row.family.distribution(row.typical.float().expand(*rows, -1))
+        draws = distribution.sample((4,))
+        assert distribution.batch_shape == rows
+        assert draws.shape == (4, *rows, *distribution.event_shape)
+        assert distribution.mean.shape[: len(rows)] == rows
+        assert distribution.mean.dtype == torch.float32
+        if is_scalar(row.family):
+            assert (
+                distribution.icdf(0.3).shape
+                == distribution.crps(
+                    torch.ones(rows) if not row.family.support.has_trials else torch.ones(*rows, 2)
+                ).shape
+                == rows
+            )
+
+
+SCIPY = {
+    "normal": lambda loc, scale: stats.norm(loc, scale),
+    "laplace": lambda loc, scale: stats.laplace(loc, scale),
+    "logistic": lambda loc, scale: stats.logistic(loc, scale),
+    "gumbel": lambda loc, scale: stats.gumbel_r(loc, scale),
+    "student_t": lambda loc, scale, df: stats.t(df, loc, scale),
+    "lognormal": lambda loc, scale: stats.lognorm(scale, scale=np.exp(loc)),
+    "gamma": lambda mean, shape: stats.gamma(shape, scale=mean / shape),
+    "weibull": lambda scale, shape: stats.weibull_min(shape, scale=scale),
+    "inverse_gaussian": lambda mean, shape: stats.invgauss(mean / shape, scale=shape),
+    "beta": lambda alpha, beta, **_: stats.beta(alpha, beta),
+    "poisson": lambda rate: stats.poisson(rate),
+    "negative_binomial": lambda mean, size: stats.nbinom(size, size / (size + mean)),
+    "binomial": lambda probability: stats.binom(TRIALS, probability),
+    "beta_binomial": lambda alpha, beta, **_: stats.betabinom(TRIALS, alpha, beta),
+    "Truncated(normal, 0, inf)": lambda loc, scale: stats.truncnorm(-loc / scale, np.inf, loc, scale),
+}
+
+
+@over_families(lambda family: family.name in SCIPY)
+def test_parameters_mean_what_the_docstring_says_they_do_in_scipy(row):
+    ours = predict(row)
+    theirs = SCIPY[row.family.name](**{name: value.numpy() for name, value in ours.parameters.items()})
+    x = theirs.ppf([[0.05], [0.6]])
+    pairs = [
+        ours.mean,
+        theirs.mean(),
+        ours.variance,
+        theirs.var(),
+        ours.cdf(x),
+        theirs.cdf(x),
+        ours.icdf([[0.05], [0.6]]),
+        x,
+    ]
+    for got, want in itertools.islice(itertools.pairwise(pairs), 0, None, 2):
+        np.testing.assert_allclose(got, want, rtol=1e-6)
