@@ -12,7 +12,7 @@ from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import Shares
 from likelynet.families.laws import Law
 from likelynet.numerics.columns import Columns, Value
-from likelynet.numerics.elementary import exp, log, row_max, row_sum, where
+from likelynet.numerics.elementary import exp_of_nonpositive, log, row_max, row_sum, where
 
 
 def class_shares(target: Tensor, weight: Tensor, classes: int) -> Tensor:
@@ -59,12 +59,13 @@ class Categorical(CellwiseFamily):
     )
 
     def formula(self, raw: Columns, target: Columns) -> tuple[Value, Sequence[Value]]:
-        shifted = raw.cells - row_max(raw.cells)
-        odds = exp(shifted)
+        largest = row_max(raw.cells)
+        shifted = raw.cells - largest
+        odds = exp_of_nonpositive(shifted)
         normaliser = row_sum(odds)
         if target.width == 1:
             chosen = raw.positions == target[0]
-            loss = log(normaliser) - row_sum(where(chosen, shifted, 0.0))
+            loss = log(normaliser) - (raw.cell_at(target[0]) - largest)
             return loss, [odds * (1 / normaliser) - where(chosen, 1.0, 0.0)]
         labels = target.cells
         label_sum = row_sum(labels)

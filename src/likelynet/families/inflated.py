@@ -11,15 +11,11 @@ from likelynet.families.negative_binomial import NegativeBinomial
 from likelynet.families.poisson import Poisson
 
 
-def _fixed(value: Any) -> Any:
-    return field(default=value, init=False, repr=False)
-
-
 @dataclass(frozen=True)
 class InflatedBeta(Inflated):
     """Proportions that can be exactly 0 or 1 (Ospina and Ferrari, 2010). `at` may name just one end."""
 
-    base: Any = _fixed(Beta())
+    base: Any = field(default=Beta(), init=False, repr=False)
     at: Any = (0.0, 1.0)
 
     name = "inflated_beta"
@@ -29,8 +25,8 @@ class InflatedBeta(Inflated):
 class ZeroInflatedGamma(Inflated):
     """Amounts that are exactly 0 with probability `mass_at_0`, and otherwise `gamma`."""
 
-    base: Any = _fixed(Gamma())
-    at: Any = _fixed((0.0,))
+    base: Any = field(default=Gamma(), init=False, repr=False)
+    at: Any = field(default=(0.0,), init=False, repr=False)
 
     name = "zero_inflated_gamma"
 
@@ -39,8 +35,8 @@ class ZeroInflatedGamma(Inflated):
 class ZeroInflatedLogNormal(Inflated):
     """Amounts that are exactly 0 with probability `mass_at_0`, and otherwise `lognormal`."""
 
-    base: Any = _fixed(LogNormal())
-    at: Any = _fixed((0.0,))
+    base: Any = field(default=LogNormal(), init=False, repr=False)
+    at: Any = field(default=(0.0,), init=False, repr=False)
 
     name = "zero_inflated_lognormal"
 
@@ -49,8 +45,8 @@ class ZeroInflatedLogNormal(Inflated):
 class ZeroInflatedPoisson(Inflated):
     """Counts that are 0 with probability `mass_at_0`, and otherwise `poisson`, which may give 0 too."""
 
-    base: Any = _fixed(Poisson())
-    at: Any = _fixed((0.0,))
+    base: Any = field(default=Poisson(), init=False, repr=False)
+    at: Any = field(default=(0.0,), init=False, repr=False)
 
     name = "zero_inflated_poisson"
 
@@ -59,7 +55,7 @@ class ZeroInflatedPoisson(Inflated):
 class ZeroInflatedNegativeBinomial(Inflated):
     """Counts that are 0 with probability `mass_at_0`, and otherwise `negative_binomial`."""
 
-    base: Any = _fixed(NegativeBinomial())
-    at: Any = _fixed((0.0,))
+    base: Any = field(default=NegativeBinomial(), init=False, repr=False)
+    at: Any = field(default=(0.0,), init=False, repr=False)
 
     name = "zero_inflated_negative_binomial"

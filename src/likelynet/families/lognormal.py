@@ -40,7 +40,7 @@ class LogNormal(Log):
     base: Any = field(default=Normal(), init=False, repr=False)
 
     name = "lognormal"
-    law_type = LogNormalLaw  # type: ignore[assignment]
+    law_type = LogNormalLaw
     guess_is_best = True
 
 

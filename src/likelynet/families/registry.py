@@ -38,7 +38,7 @@ def family(name: str | Family, *, n_outputs: int | None = None, **options: Any) 
     >>> family("fixed_normal", scale=0.5).scale
     0.5
     """
-    found: Any = name if isinstance(name, Family) else _by_name.get(name) if isinstance(name, str) else None
+    found: Any = _by_name.get(name) if isinstance(name, str) else name if isinstance(name, Family) else None
     if found is None:
         nearest = difflib.get_close_matches(str(name).lower(), _by_name, n=1)
         hint = f" Did you mean {nearest[0]!r}?" if nearest else ""

@@ -12,7 +12,7 @@ from likelynet.families.core.location_scale import LOC_AND_SCALE, LocationScaleF
 from likelynet.families.core.outputs import Output
 from likelynet.families.laws import special
 from likelynet.families.normal import normal_cdf
-from likelynet.numerics.columns import Value
+from likelynet.numerics.columns import Columns, Value
 from likelynet.numerics.elementary import (
     HALF_LOG_TWO_PI,
     absolute,
@@ -84,6 +84,10 @@ class SinhArcsinh(LocationScaleFamily):
         constant="½ ln 2π is constant.",
     )
 
+    def formula(self, raw: Columns, target: Columns) -> tuple[Value, Sequence[Value]]:
+        widen_if(raw[1] < -2.5)  # the slope in z is a difference, whose rounding a small scale magnifies
+        return super().formula(raw, target)
+
     def standard(self, z: Value, *shapes: Value) -> tuple[Value, Value, Sequence[Value]]:
         skew, (lightness, log_lightness, log_slope) = shapes[0], softplus_parts(shapes[1])
         distance, root = where(z > 0, z, -z), sqrt(1 + z * z)
@@ -98,5 +102,4 @@ class SinhArcsinh(LocationScaleFamily):
         inverse = 1 / root
         loss = 0.5 * sinh * sinh - log(cosh * inverse) - log_lightness + HALF_LOG_TWO_PI
         slope = by_w * lightness + z * inverse
-        widen_if(16 * absolute(slope) < absolute(z * inverse))  # a small scale would magnify what is left
         return loss, slope * inverse, [-by_w, (by_w * stretched - 1) * log_slope]

@@ -12,8 +12,8 @@ from likelynet.families.core.constant import weighted_moments
 from likelynet.families.core.family import Derivation, Family
 from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import Interval
-from likelynet.families.gamma import GammaLaw, regularised_gamma
 from likelynet.families.core.units import Units
+from likelynet.families.gamma import GammaLaw, regularised_gamma
 from likelynet.families.laws import Law
 from likelynet.families.laws.rows import by_rows
 from likelynet.families.poisson import log_mean_count, poisson_draws

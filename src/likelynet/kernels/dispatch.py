@@ -11,6 +11,7 @@ from likelynet.kernels.tensors import run_on_tensors
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 _FLOAT, _DOUBLE = torch.float32, torch.float64
+_CPU = torch.device("cpu")
 _FITS_FLOAT = frozenset(
     {torch.bool, torch.uint8, torch.int8, torch.int16, torch.half, torch.bfloat16, _FLOAT}
 )
@@ -87,13 +88,13 @@ def _run_kernel(raw: Tensor, call: Call, with_gradient: bool) -> tuple[Tensor, T
     gradient = torch.empty_like(raw) if with_gradient else None
     weighted = weight is not None or mask is not None
     divisor = rows if reduction == "mean" and rows and not weighted else 1
-    loss_sum, weight_sum = kernel(raw, target, weight, mask, losses, gradient, width, rows, divisor)
+    loss_sum, weight_sum = kernel.run(raw, target, weight, mask, losses, gradient, width, rows, divisor)
     if loss_sum != loss_sum:
         formula.check(width, target.reshape(rows, -1), weight, mask)
     if losses is not None:
         return losses, gradient, 1.0
     factor = 1 / weight_sum if reduction == "mean" and weight_sum else 1.0
-    return raw.new_tensor(loss_sum * factor / divisor), gradient, factor
+    return torch.scalar_tensor(loss_sum * factor / divisor, dtype=raw.dtype, device=_CPU), gradient, factor
 
 
 def _cpu_kernel(*specialisation: Any) -> Any:
@@ -101,7 +102,7 @@ def _cpu_kernel(*specialisation: Any) -> Any:
     global _cpu_kernel
     from likelynet.kernels.cpu.kernel import cpu_kernel
 
-    _cpu_kernel = cpu_kernel  # type: ignore[assignment]
+    _cpu_kernel = cpu_kernel
     return cpu_kernel(*specialisation)
 
 
@@ -114,14 +115,14 @@ class _Fused(torch.autograd.Function):
         return loss
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
         formula, reduction, factor, gradient = ctx.state
         # Handing the gradient over, rather than keeping it, saves autograd a copy.
         ctx.state[3] = None
         if torch.is_grad_enabled():
             # A stored gradient is a constant to autograd, which would make second derivatives wrong.
-            raw, *data = ctx.saved_tensors
-            loss = run_on_tensors(formula, raw, *data, reduction)
+            raw, target, weight, mask = ctx.saved_tensors
+            loss = run_on_tensors(formula, raw, target, weight, mask, reduction)
             return torch.autograd.grad(loss, raw, upstream, create_graph=True)[0], None
         if gradient is None:
             raw, *data = ctx.saved_tensors
@@ -138,4 +139,4 @@ class _Fused(torch.autograd.Function):
 
 
 # Function.apply only adds checks for the transforms that were sent the other way, at a cost of microseconds.
-_apply_fused = super(torch.autograd.Function, _Fused).apply  # type: ignore[misc]
+_apply_fused = super(torch.autograd.Function, _Fused).apply

@@ -31,6 +31,8 @@ class Formula(Protocol):
     def cellwise(self) -> bool:
         """Whether it takes raw outputs of any width, through `raw.cells`."""
 
+    def __hash__(self) -> int: ...
+
     def formula(self, raw: Columns, target: Columns) -> tuple[Value, Sequence[Value]]:
         """The loss, and its gradient: one value per raw output, or a single one for `raw.cells`."""
 

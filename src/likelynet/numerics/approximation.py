@@ -21,9 +21,9 @@ def on_unit_interval(function: Callable[[torch.Tensor], torch.Tensor]) -> Callab
 
     @functools.cache
     def coefficients(single: bool) -> list[float]:
-        series = np.polynomial.chebyshev.chebinterpolate(
-            lambda points: function(torch.from_numpy((points + 1) / 2)).numpy(), _SAMPLES
-        )
+        points = np.polynomial.chebyshev.chebpts1(_SAMPLES + 1)
+        values = function(torch.from_numpy((points + 1) / 2)).numpy()
+        series = np.polynomial.chebyshev.chebfit(points, values, _SAMPLES)
         degree = np.flatnonzero(np.abs(series) > (1e-7 if single else 3e-14)).max()
         if degree > _SAMPLES // 2:
             raise ArithmeticError(f"{function.__name__} is not smooth enough for a polynomial")

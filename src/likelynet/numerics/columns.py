@@ -34,6 +34,10 @@ class Columns:
     def count(self) -> Value:
         return float(self.width)
 
+    def cell_at(self, position: Value) -> Value:
+        """The cell that a row names, or any cell if `position` is not a whole number within the row."""
+        raise NotImplementedError
+
     def __iter__(self) -> Iterator[Value]:
         return iter([self[position] for position in range(self.width)])
 
@@ -75,6 +79,9 @@ class TensorColumns(Columns):
     def positions(self) -> Value:
         return torch.arange(self.width, dtype=self.tensor.dtype, device=self.tensor.device)
 
+    def cell_at(self, position: Value) -> Value:
+        return self.tensor.gather(-1, position.long())
+
     def part(self, start: int, width: int) -> Columns:
         return TensorColumns(self.tensor[..., start : start + width])
 
@@ -99,6 +106,13 @@ class TracedColumns(Columns):
     @property
     def count(self) -> Value:
         return self.graph.add("count") if self.width == ANY_WIDTH else float(self.width)
+
+    def cell_at(self, position: Value) -> Value:
+        add, zero = self.graph.add, self.graph.lift(0.0)
+        if self.width == ANY_WIDTH:
+            safe = add("where", (position >= 0) & (position < self.count), position, zero)
+            return add("cell_at", safe, detail=self.array)
+        return add("sum", add("where", self.positions == position, self.cells, zero), width=ROW)
 
     def part(self, start: int, width: int) -> Columns:
         return TracedColumns(self.graph, self.array, width, self.start + start)

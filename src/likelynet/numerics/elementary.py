@@ -7,17 +7,20 @@ that is not taken a harmless argument.
 import functools
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 
 from likelynet.numerics.columns import Value
-from likelynet.numerics.graph import ROW, Node
+from likelynet.numerics.graph import OPTIONAL, ROW, Node
 
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 # Cody and Waite's split of ln 2: whole multiples of the first part are exact in single precision.
 _LN2_HEAD, _LN2_REST = 0.693359375, -2.1219444005469058e-4
+
+# The minimax polynomial for 2ˣ on [−½, ½] that is exact at 0; its relative error is 1e-7.
+_POWER_OF_TWO = (1.0, 0.6931469776, 0.2402224209, 0.05550733737, 0.00967151264, 0.00132647291)
 
 
 def is_single(x: Value) -> bool:
@@ -47,6 +50,18 @@ def constant_like(like: Value, value: Value) -> Value:
     if isinstance(like, Node):
         return like.graph.lift(value)
     return value if isinstance(value, torch.Tensor) else torch.full_like(like, value)
+
+
+def only_if(condition: Value, compute: Callable[[], Sequence[Value]]) -> Sequence[Value]:
+    """Values that only rows with `condition` use. A kernel skips them on blocks that have no such row."""
+    if not isinstance(condition, Node):
+        return compute()
+    graph, outside = condition.graph, len(condition.graph.inexact)
+    values = [graph.add(OPTIONAL, condition, graph.lift(value)) for value in compute()]
+    if inexact := graph.inexact[outside:]:
+        flag = condition & functools.reduce(operator.or_, inexact)
+        graph.inexact[outside:] = [graph.add(OPTIONAL, condition, flag, kind="flag")]
+    return values
 
 
 def at_least(x: Value, low: Value) -> Value:
@@ -118,6 +133,16 @@ def exp(x: Value) -> Value:
         return x.exp()
     power, rest = _exp_parts(x)
     return power * (rest + 1)
+
+
+def exp_of_nonpositive(x: Value) -> Value:
+    """exp(x) for x ≤ 0, in two thirds of the instructions. Its relative error grows by 1e-8 with each unit of x."""
+    if not is_single(x):
+        return exp(x)
+    x, rounder = at_least(x, -127 * math.log(2)), 1.5 * 2.0**23 + 127
+    shifted = multiply_add(x, 1 / math.log(2), rounder)
+    fraction = multiply_add(x, 1 / math.log(2), rounder - shifted)
+    return _from_bits(_to_bits(shifted) << 23) * polynomial(fraction, _POWER_OF_TWO)
 
 
 def expm1(x: Value) -> Value:

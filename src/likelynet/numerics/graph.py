@@ -14,6 +14,9 @@ ANY_WIDTH = -1
 
 REDUCTIONS = ("sum", "max")
 
+OPTIONAL = "optional"
+"""An operation on a condition and a value, which is the value on the rows where the condition holds."""
+
 
 class Graph:
     """The operations of one formula in one precision, in order and without repeats."""
@@ -87,7 +90,7 @@ class Node:
         )
 
 
-def needed_for(results: list[Node], *, cells_only: bool = False) -> list[Node]:
+def needed_for(results: list[Node], *, cells_only: bool = False, skip_optional: bool = False) -> list[Node]:
     """The nodes that `results` depend on, in the order of evaluation."""
     found: dict[int, Node] = {}
     pending = list(results)
@@ -95,5 +98,5 @@ def needed_for(results: list[Node], *, cells_only: bool = False) -> list[Node]:
         node = pending.pop()
         if node.number not in found and not (cells_only and node.width == ROW):
             found[node.number] = node
-            pending.extend(node.args)
+            pending.extend(node.args[:1] if skip_optional and node.op == OPTIONAL else node.args)
     return [found[number] for number in sorted(found)]

@@ -11,7 +11,7 @@ from likelynet.numerics.elementary import (
     absolute,
     at_least,
     at_most,
-    exp,
+    exp_of_nonpositive,
     is_single,
     log,
     log1p_small,
@@ -26,7 +26,7 @@ SHARP = 24.0
 
 def _exp_of_minus_abs(x: Value) -> Value:
     # Not abs(x): autograd gives that a slope of 0 at 0, where networks often start.
-    return exp(where(x > 0, -x, x))
+    return exp_of_nonpositive(where(x > 0, -x, x))
 
 
 def sigmoids(x: Value) -> tuple[Value, Value]:
@@ -51,7 +51,7 @@ def softmax_parts(logits: Sequence[Value]) -> tuple[list[Value], list[Value]]:
     largest = logits[0]
     for logit in logits[1:]:
         largest = where(largest < logit, logit, largest)
-    odds = [exp(logit - largest) for logit in logits]
+    odds = [exp_of_nonpositive(logit - largest) for logit in logits]
     normaliser = total(odds)
     return [value * (1 / normaliser) for value in odds], [
         (largest - logit) + log(normaliser) for logit in logits

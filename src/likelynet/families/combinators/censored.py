@@ -12,7 +12,7 @@ from likelynet.families.core.family import Derivation
 from likelynet.families.core.supports import Interval, Support
 from likelynet.families.laws import Law
 from likelynet.numerics.columns import Columns, Listed, Value
-from likelynet.numerics.elementary import log, where
+from likelynet.numerics.elementary import log, only_if, where
 from likelynet.numerics.tails import Tail, choose
 
 _NARROW = 1e-4  # below this change in the log tail, density × width is the more exact probability
@@ -77,17 +77,24 @@ class Censored(TailWrapper):
         has_lower, has_upper = lower > values.lower, upper < values.upper
         low = where(has_lower, lower, where(has_upper, upper, values.interior))
         high = where(has_upper, upper, low)
-        at_low, at_high = self.base.log_tails(raw, low), self.base.log_tails(raw, high)
-        ranged = low < high
-        inside, gap = between(at_low, at_high, ranged)
-        certain = Tail(0.0, [0.0] * len(inside.slopes))
-        one_sided = choose(has_lower, at_low.upper, choose(has_upper, at_low.lower, certain))
-        censored = choose(ranged, inside, one_sided)
-        loss, gradient = self.base.formula(raw, Listed(low + 0.5 * (high - low)))
-        narrow = ranged & (gap > -_NARROW) & (high - low < _NARROW * (low - values.lower))
-        by_density = narrow | (lower == upper)
-        return where(by_density, loss - log(where(narrow, high - low, 1.0)), -censored.log), [
-            where(by_density, slope, -other) for slope, other in zip(gradient, censored.slopes, strict=True)
+        ranged, at_low = low < high, self.base.log_tails(raw, low)
+
+        def of_range() -> list[Value]:
+            inside, gap = between(at_low, self.base.log_tails(raw, high), ranged)
+            narrow = ranged & (gap > -_NARROW) & (high - low < _NARROW * (low - values.lower))
+            loss, gradient = self.base.formula(raw, Listed(low + 0.5 * (high - low)))
+            by_density = Tail(log(where(narrow, high - low, 1.0)) - loss, [-slope for slope in gradient])
+            tail = choose(narrow, by_density, inside)
+            return [tail.log, *tail.slopes]
+
+        inside, *slopes = only_if(ranged, of_range)
+        left, *left_slopes = only_if(~has_lower, lambda: [at_low.lower.log, *at_low.lower.slopes])
+        one_sided = choose(has_upper, Tail(left, left_slopes), Tail(0.0, [0.0] * len(slopes)))
+        censored = choose(ranged, Tail(inside, slopes), choose(has_lower, at_low.upper, one_sided))
+        loss, gradient = self.base.formula(raw, Listed(low))
+        seen = lower == upper
+        return where(seen, loss, -censored.log), [
+            where(seen, slope, -other) for slope, other in zip(gradient, censored.slopes, strict=True)
         ]
 
     def law(self, raw: Tensor) -> Law:

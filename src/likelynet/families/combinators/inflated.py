@@ -20,7 +20,7 @@ from likelynet.families.core.supports import Interval, in_single_precision, is_a
 from likelynet.families.core.units import Units
 from likelynet.families.laws import Law
 from likelynet.numerics.columns import Columns, Listed, Value
-from likelynet.numerics.elementary import where, widen_if
+from likelynet.numerics.elementary import total, where, widen_if
 from likelynet.numerics.special import SHARP, sigmoids, softmax_parts, softpluses
 
 
@@ -39,7 +39,7 @@ class InflatedLaw(Law):
         return self.support
 
     def _at_points(self, value_at: Any) -> Tensor:
-        return sum(self.shares[..., k] * value_at(point) for k, point in enumerate(self.points))
+        return total(self.shares[..., k] * value_at(point) for k, point in enumerate(self.points))
 
     def mean(self) -> Tensor:
         return self._at_points(lambda point: point) + self.shares[..., -1] * self.base.mean()

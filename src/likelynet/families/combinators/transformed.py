@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import ClassVar, cast
 
 import torch
 from torch import Tensor
@@ -46,7 +46,7 @@ class TransformedLaw(Law):
 
 @dataclass(frozen=True)
 class Transformed(Wrapper):
-    law_type = TransformedLaw
+    law_type: ClassVar[type[TransformedLaw]] = TransformedLaw
 
     @property
     def support(self) -> Interval:

@@ -23,9 +23,10 @@ def check_width(family: Family, raw: Tensor) -> None:
 
 
 def check_target_shape(family: Family, raw: Tensor, target: Tensor) -> None:
-    rows, widths = tuple(raw.shape[:-1]), family.support.widths(raw.shape[-1])
-    shapes = [*([rows] if 1 in widths else []), *((*rows, width) for width in widths)]
-    if tuple(target.shape) not in shapes:
+    shape, given = tuple(raw.shape), tuple(target.shape)
+    rows, widths = shape[:-1], family.support.widths(shape[-1])
+    if not (1 in widths if given == rows else given and given[:-1] == rows and given[-1] in widths):
+        shapes = [*([rows] if 1 in widths else []), *((*rows, width) for width in widths)]
         raise ValueError(
             f"target has shape {tuple(target.shape)}, but {family.name} with raw outputs of shape "
             f"{tuple(raw.shape)} takes {' or '.join(map(str, shapes))}: {family.support}"

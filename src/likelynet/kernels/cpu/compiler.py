@@ -5,13 +5,13 @@ from typing import Any
 import numba
 from numba import types
 from numba.core import cgutils
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
+from likelynet.kernels.cpu.layouts import CellsBlock, RowsBlock
 from likelynet.kernels.cpu.plan import Job, Plan
-from likelynet.kernels.cpu.simd import I64, Block, CellsBlock, RowsBlock
+from likelynet.kernels.cpu.simd import I64, Block
 
-# Two AVX2 vectors, so that one's chain of dependent instructions fills the waits of the other's.
-_FAST_LANES, _EXACT_LANES = 16, 8
 _TILE_ROWS = 1024
 _HEADER = int(Job.ROWS)
 _BLOCK_RESULT = types.Tuple((types.float64, types.float64, types.int64))
@@ -21,7 +21,7 @@ def compile_plan(plan: Plan) -> tuple[str, bytes]:
     """The name and object code of a C function that works on a `Job` until no chunk is left."""
     fast_block, exact_block = _block_intrinsics(plan)
     has_fast = plan.fast is not None
-    fast_rows, exact_rows = (1, 1) if plan.one_row_at_a_time else (_FAST_LANES, _EXACT_LANES)
+    fast_rows, exact_rows = plan.fast_rows, plan.exact_rows
 
     def work(job: Any) -> None:
         header = _read_header(job)
@@ -39,10 +39,10 @@ def compile_plan(plan: Plan) -> tuple[str, bytes]:
                     loss, weight, inexact = fast_block(header, row)
                     loss_sum += loss
                     weight_sum += weight
-                    if inexact:
-                        for lane in range(fast_rows):
-                            redo[listed] = row + lane
-                            listed += (inexact >> lane) & 1
+                    while inexact:
+                        redo[listed] = row + trailing_zeros(inexact)
+                        listed += 1
+                        inexact &= inexact - 1
                     row += fast_rows
                 already_weighed = listed
                 while row < tile_stop:
@@ -75,11 +75,10 @@ def _block_intrinsics(plan: Plan) -> tuple[Any, Any]:
             if plan.fast is None:
                 return context.get_constant_null(_BLOCK_RESULT)
             job = cgutils.unpack_tuple(builder, args[0])
-            if plan.one_row_at_a_time:
-                cells = CellsBlock(builder, plan, plan.fast, job, _FAST_LANES)
-                cells.row = args[1]
-                return finish(context, cells)
-            rows = RowsBlock(builder, plan, plan.fast, job, _FAST_LANES)
+            if plan.wide:
+                neighbours = [builder.add(args[1], I64(k)) for k in range(plan.fast_rows)]
+                return finish(context, CellsBlock(builder, plan, plan.fast, job, neighbours))
+            rows = RowsBlock(builder, plan, plan.fast, job, plan.fast_rows)
             rows.first = args[1]
             return finish(context, rows)
 
@@ -95,12 +94,10 @@ def _block_intrinsics(plan: Plan) -> tuple[Any, Any]:
                 offset = builder.select(builder.icmp_signed("<", I64(lane), count), I64(lane), I64(0))
                 return builder.load(builder.gep(redo, [builder.add(start, offset)]))
 
-            if plan.one_row_at_a_time:
-                cells = CellsBlock(builder, plan, plan.exact, job, _EXACT_LANES)
-                cells.row = listed(0)
-                return finish(context, cells)
-            rows = RowsBlock(builder, plan, plan.exact, job, _EXACT_LANES)
-            rows.listed, rows.count = [listed(lane) for lane in range(_EXACT_LANES)], count
+            if plan.wide:
+                return finish(context, CellsBlock(builder, plan, plan.exact, job, [listed(0)]))
+            rows = RowsBlock(builder, plan, plan.exact, job, plan.exact_rows)
+            rows.listed, rows.count = [listed(lane) for lane in range(plan.exact_rows)], count
             return finish(context, rows)
 
         return _BLOCK_RESULT(header, redo, types.int64, types.int64), generate

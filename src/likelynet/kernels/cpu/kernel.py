@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import struct
 import threading
 from array import array
 from importlib.metadata import version
@@ -20,6 +21,7 @@ from likelynet.numerics.graph import ANY_WIDTH
 # Chunks depend on the shape alone, so sums are the same on any number of threads.
 _CHUNK_CELLS = 8192
 _SUMS = int(Job.SUMS)
+_read_sums = struct.Struct("dd").unpack_from
 _loading = threading.Lock()
 
 if hasattr(os, "register_at_fork"):
@@ -38,6 +40,7 @@ class CpuKernel:
             name, object_code = compile_plan(plan)
             return name.encode() + b"\0" + object_code
 
+        self._block_rows = plan.fast_rows
         # Loading object code takes milliseconds; importing Numba to read its own cache takes most of a second.
         with _loading:
             name, _, object_code = cached(_toolchain() + repr(plan), build).partition(b"\0")
@@ -51,7 +54,7 @@ class CpuKernel:
                 self._engine.get_function_address(name.decode())
             )
 
-    def __call__(
+    def run(
         self,
         raw: torch.Tensor,
         target: torch.Tensor,
@@ -64,9 +67,7 @@ class CpuKernel:
         divisor: int,
     ) -> tuple[float, float]:
         """Fill `losses` and `gradient` / `divisor`. Return the sum of losses, and of weights if there are any."""
-        chunk_rows = (
-            (_CHUNK_CELLS // width + 15) & -16 if width <= _CHUNK_CELLS // 16 else _CHUNK_CELLS // width + 1
-        )
+        chunk_rows = (_CHUNK_CELLS // width // self._block_rows + 1) * self._block_rows
         slots = [
             raw.data_ptr(),
             target.data_ptr(),
@@ -79,8 +80,7 @@ class CpuKernel:
         job = array("q", slots)
         if rows <= chunk_rows:
             self._function(job.buffer_info()[0])
-            sums = memoryview(job).cast("B").cast("d")
-            return sums[_SUMS], sums[_SUMS + 1]
+            return _read_sums(job, 8 * _SUMS)
         job.frombytes(bytes(16 * (rows // chunk_rows)))
         run_on_threads(self._function, job.buffer_info()[0])
         sums = memoryview(job).cast("B").cast("d")
@@ -97,7 +97,9 @@ def cpu_kernel(
         )
     record = functools.partial(trace, formula, raw_width, target_width, narrowed=data_is_double)
     fast = None if raw_is_double or formula.always_double else record(single=True)
-    return CpuKernel(Plan(fast, record(single=False), raw_width, target_width, raw_is_double, data_is_double))
+    vector_floats = 16 if llvm.get_host_cpu_features().get("avx512f") else 8
+    layout = (raw_width, target_width, raw_is_double, data_is_double, vector_floats)
+    return CpuKernel(Plan(fast, record(single=False), *layout))
 
 
 @functools.cache

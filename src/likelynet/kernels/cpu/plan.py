@@ -9,6 +9,8 @@ from likelynet.numerics.graph import ANY_WIDTH
 UNROLLED_CELLS = 16
 """Up to this width a vector holds one cell of several rows; past it, several cells of one row."""
 
+CELL_LANES = 16
+
 
 class Job(IntEnum):
     """The 64-bit slots of a kernel's only argument. An array that is absent has address 0."""
@@ -35,7 +37,19 @@ class Plan:
     target_width: int
     raw_is_double: bool
     data_is_double: bool  # target and weight
+    vector_floats: int  # how many single-precision numbers the processor's vectors hold
 
     @property
-    def one_row_at_a_time(self) -> bool:
+    def wide(self) -> bool:
         return self.raw_width == ANY_WIDTH
+
+    @property
+    def fast_rows(self) -> int:
+        """Rows in one block. Several vectors' chains of dependent instructions fill each other's waits."""
+        if self.wide:
+            return 4
+        return self.vector_floats * (4 if self.raw_width <= 4 else 2)
+
+    @property
+    def exact_rows(self) -> int:
+        return 1 if self.wide else self.vector_floats

@@ -3,15 +3,14 @@
 Stating the vectors, rather than hoping that a loop is vectorised, holds for every formula and row width.
 """
 
-import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils
 
-from likelynet.kernels.cpu.plan import UNROLLED_CELLS, Job, Plan
+from likelynet.kernels.cpu.plan import Job, Plan
 from likelynet.kernels.emitter import Cell, Emitter, Register
 from likelynet.kernels.formula import Program
 from likelynet.numerics.graph import ROW, Node
@@ -22,7 +21,7 @@ FLOAT, DOUBLE = ir.FloatType(), ir.DoubleType()
 _REAL_OPS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "neg": "fneg", "where": "select"}
 _INTEGER_OPS = {"sub": "sub", "and": "and_", "or": "or_", "not": "not_", "shl": "shl", "shr": "ashr"}
 _INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "fma": "fmuladd"}
-_NEUTRAL = {"sum": 0.0, "max": -math.inf}
+NEUTRAL = {"sum": 0.0, "max": -math.inf}
 
 
 class Block(Emitter):
@@ -50,7 +49,18 @@ class Block(Emitter):
 
     def over_rows(self, vector: Register) -> Register:
         """The sum over the block's rows, as a double."""
-        raise NotImplementedError
+        return self.builder.fpext(self.builder.extract_element(self.fold("sum", vector, 1), I32(0)), DOUBLE)
+
+    def if_any(
+        self, condition: Register, nodes: list[Node], body: Callable[[], list[Register]]
+    ) -> list[Register]:
+        b = self.builder
+        slots = [cgutils.alloca_once_value(b, self.constant(0, self.types[node.kind])) for node in nodes]
+        bits = b.bitcast(condition, ir.IntType(self.lanes))
+        with b.if_then(b.icmp_unsigned("!=", bits, bits.type(0))):
+            for slot, value in zip(slots, body(), strict=True):
+                b.store(value, slot)
+        return [b.load(slot) for slot in slots]
 
     def emit(self) -> list[Register]:
         """Compute and store the block. Return its loss, its weight, and a bit for each row to redo."""
@@ -151,162 +161,34 @@ class Block(Emitter):
         pointer = self.builder.gep(self.builder.inttoptr(self.job[array], element.as_pointer()), [offset])
         return self.builder.bitcast(pointer, ir.VectorType(element, count).as_pointer()) if count else pointer
 
+    def gather(self, array: Job, offsets: Iterable[Register]) -> Register:
+        vector = ir.Constant(self.vector(self.stored[array]), ir.Undefined)
+        for lane, offset in enumerate(offsets):
+            vector = self.builder.insert_element(
+                vector, self.builder.load(self.address(array, offset)), I32(lane)
+            )
+        return vector
+
+    def scatter(self, array: Job, offsets: Iterable[Register], vector: Register) -> None:
+        for lane, offset in enumerate(offsets):
+            self.builder.store(self.builder.extract_element(vector, I32(lane)), self.address(array, offset))
+
+    def fold(self, op: str, vector: Register, groups: int) -> Register:
+        """The sum or maximum of each of so many equal groups of neighbouring lanes."""
+        while (half := vector.type.count // groups // 2) > 0:
+            lanes = range(vector.type.count)
+            halves = ([lane for lane in lanes if lane // half % 2 == side] for side in (0, 1))
+            vector = self.combine(op, *(self.shuffle(vector, order) for order in halves))
+        return vector
+
     def combine(self, op: str, a: Register, b: Register) -> Register:
         if op == "sum":
             return self.builder.fadd(a, b)
         return self.builder.select(self.builder.fcmp_ordered(">", b, a), b, a)
-
-    def across_lanes(self, op: str, vector: Register) -> Register:
-        while (half := vector.type.count // 2) > 0:
-            halves = (self.shuffle(vector, list(range(start, start + half))) for start in (0, half))
-            vector = self.combine(op, *halves)
-        return self.builder.extract_element(vector, I32(0))
 
     def accumulate(self, reductions: list[Node], slots: list[Register], values: list[Register]) -> None:
         for node, slot, value in zip(reductions, slots, values, strict=True):
             self.builder.store(self.combine(node.op, self.builder.load(slot), value), slot)
 
     def accumulators(self, reductions: list[Node]) -> list[Register]:
-        return [cgutils.alloca_once_value(self.builder, self.constant(_NEUTRAL[n.op])) for n in reductions]
-
-
-class RowsBlock(Block):
-    """Each lane holds a row: `lanes` neighbours from `first`, or the rows listed, of which `count` are real."""
-
-    first: Register | None = None
-    listed: list[Register]
-    count: Register
-
-    def _offsets(self, array: Job, column: int) -> list[Register]:
-        b, width = self.builder, I64(self.widths.get(array, 1))
-        if self.first is None:
-            return [b.add(b.mul(row, width), I64(column)) for row in self.listed]
-        start = b.mul(self.first, width)
-        return [b.add(start, I64(lane * width.constant + column)) for lane in range(self.lanes)]
-
-    def _interleaved(self, array: Job) -> Register | None:
-        """The address of the whole block, where shuffling it is faster than moving single numbers."""
-        width = self.widths.get(array, 1)
-        if self.first is None or width > 4:
-            return None
-        return self.address(array, self.builder.mul(self.first, I64(width)), self.lanes * width)
-
-    def load(self, array: Job, cell: Cell) -> Register:
-        b = self.builder
-        if (whole := self._interleaved(array)) is not None:
-            width = self.widths.get(array, 1)
-            return self.shuffle(b.load(whole, align=1), list(range(cell, self.lanes * width, width)))
-        vector = ir.Constant(self.vector(self.stored[array]), ir.Undefined)
-        for lane, offset in enumerate(self._offsets(array, cell)):
-            vector = b.insert_element(vector, b.load(self.address(array, offset)), I32(lane))
-        return vector
-
-    def store(self, array: Job, nodes: list[Node]) -> None:
-        b = self.builder
-        columns = self.compute_columns(nodes)
-        columns = [self.convert(column, self.stored[array]) for column in columns]
-        if (whole := self._interleaved(array)) is not None:
-            lanes, width = self.lanes, len(columns)
-            pairs = [
-                self.shuffle(columns[k % width], list(range(2 * lanes)), columns[(k + 1) % width])
-                for k in (0, 2)
-            ]
-            order = [column * lanes + lane for lane in range(lanes) for column in range(width)]
-            b.store(self.shuffle(pairs[0], order, pairs[1]), whole, align=1)
-            return
-        for position, column in enumerate(columns):
-            for lane, offset in enumerate(self._offsets(array, position)):
-                b.store(b.extract_element(column, I32(lane)), self.address(array, offset))
-
-    def position(self, cell: Cell) -> Register:
-        return self.constant(float(cell))
-
-    def reduce(self, reductions: list[Node], summands: Callable[[Cell], list[Register]]) -> list[Register]:
-        width = reductions[0].args[0].width
-        if width <= UNROLLED_CELLS:
-            by_reduction = zip(*(summands(cell) for cell in range(width)), strict=True)
-            return [
-                functools.reduce(functools.partial(self.combine, node.op), values)
-                for node, values in zip(reductions, by_reduction, strict=True)
-            ]
-        slots = self.accumulators(reductions)
-        with cgutils.for_range(self.builder, I64(width)) as loop:
-            self.accumulate(reductions, slots, summands(loop.index))
-        return [self.builder.load(slot) for slot in slots]
-
-    def over_rows(self, vector: Register) -> Register:
-        b = self.builder
-        if self.first is None:
-            real = b.icmp_signed(
-                "<", ir.Constant(self.vector(I64), list(range(self.lanes))), self.splat(self.count)
-            )
-            vector = b.select(real, vector, self.constant(0.0))
-        return b.fpext(self.across_lanes("sum", vector), DOUBLE)
-
-
-class CellsBlock(Block):
-    """The lanes hold neighbouring cells of one wide row. A value that the row has once fills every lane."""
-
-    row: Register
-
-    def _is_wide(self, array: Job) -> bool:
-        return self.widths.get(array, 1) != 1
-
-    def _cells_at(self, array: Job, cell: Cell) -> Register:
-        b = self.builder
-        return self.address(array, b.add(b.mul(self.row, self.job[Job.WIDTH]), cell), self.lanes)
-
-    def _each_vector(self, body: Callable[[Cell, Register | None], None]) -> None:
-        """Visit the row. The last vector overlaps the one before; `body` is told which of its lanes are new."""
-        b, lanes = self.builder, I64(self.lanes)
-        last = b.sub(self.job[Job.WIDTH], lanes)
-        with cgutils.for_range_slice(b, I64(0), last, lanes) as (cell, _):
-            body(cell, None)
-        repeated = b.trunc(b.and_(b.neg(self.job[Job.WIDTH]), I64(self.lanes - 1)), I32)
-        body(last, b.icmp_signed(">=", self._lane_numbers(), self.splat(repeated)))
-
-    def _lane_numbers(self) -> Register:
-        return ir.Constant(self.vector(I32), list(range(self.lanes)))
-
-    def load(self, array: Job, cell: Cell) -> Register:
-        if not self._is_wide(array):
-            return self.splat(self.builder.load(self.address(array, self.row)))
-        return self.builder.load(self._cells_at(array, cell), align=1)
-
-    def store(self, array: Job, nodes: list[Node]) -> None:
-        b = self.builder
-        if not self._is_wide(array):
-            value = self.convert(self.registers[nodes[0].number], self.stored[array])
-            b.store(b.extract_element(value, I32(0)), self.address(array, self.row))
-            return
-
-        def store_cells(cell: Cell, _: Register | None) -> None:
-            value = self.convert(self.compute_cells(nodes, cell)[0], self.stored[array])
-            b.store(value, self._cells_at(array, cell), align=1)
-
-        self._each_vector(store_cells)
-
-    def position(self, cell: Cell) -> Register:
-        b = self.builder
-        return b.sitofp(b.add(self.splat(b.trunc(cell, I32)), self._lane_numbers()), self.vector(self.scalar))
-
-    def reduce(self, reductions: list[Node], summands: Callable[[Cell], list[Register]]) -> list[Register]:
-        b, slots = self.builder, self.accumulators(reductions)
-
-        def add_cells(cell: Cell, new: Register | None) -> None:
-            values = summands(cell)
-            if new is not None:
-                values = [
-                    b.select(new, value, self.constant(_NEUTRAL[node.op]))
-                    for node, value in zip(reductions, values, strict=True)
-                ]
-            self.accumulate(reductions, slots, values)
-
-        self._each_vector(add_cells)
-        return [
-            self.splat(self.across_lanes(node.op, b.load(slot)))
-            for node, slot in zip(reductions, slots, strict=True)
-        ]
-
-    def over_rows(self, vector: Register) -> Register:
-        return self.builder.fpext(self.builder.extract_element(vector, I32(0)), DOUBLE)
+        return [cgutils.alloca_once_value(self.builder, self.constant(NEUTRAL[n.op])) for n in reductions]
