@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from likelynet.families import family
     from likelynet.families.advice import explain, recommend
     from likelynet.nn import Head, Loss, nll
-    from likelynet.tabular import Classifier, Regressor, load
+    from likelynet.tabular import Classifier, Regressor, crps_scorer, load, nll_scorer
 
 __version__ = "0.1.0"
 __all__ = [
@@ -16,11 +16,13 @@ __all__ = [
     "Head",
     "Loss",
     "Regressor",
+    "crps_scorer",
     "explain",
     "families",
     "family",
     "load",
     "nll",
+    "nll_scorer",
     "recommend",
 ]
 
@@ -29,7 +31,7 @@ _HOMES = {
     "families": ("family",),
     "families.advice": ("explain", "recommend"),
     "nn": ("Head", "Loss", "nll"),
-    "tabular": ("Classifier", "Regressor", "load"),
+    "tabular": ("Classifier", "Regressor", "crps_scorer", "load", "nll_scorer"),
 }
 
 

@@ -55,6 +55,10 @@ class FixedNormal(CellwiseFamily):
     def standardised(self, units: Units) -> "FixedNormal":
         return FixedNormal(self.size, units.standardise_length(self.scale))
 
+    def with_fitted_options(self, raw: Tensor, target: Tensor, weight: Tensor) -> "FixedNormal":
+        variance = weight @ (raw - target).square().mean(-1) / weight.sum()
+        return FixedNormal(self.size, variance.sqrt().item() or 1e-12 * self.scale)
+
     def law(self, raw: Tensor) -> Law:
         return NormalLaw(raw.squeeze(-1), torch.full_like(raw, self.scale).squeeze(-1))
 

@@ -1,6 +1,6 @@
 """Choose the route for a call, and tie the fused kernels into autograd."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -51,6 +51,17 @@ def evaluate(
     return _run_kernel(raw, call, with_gradient=False)[0]
 
 
+def loss_and_gradient(formula: Formula, raw: Tensor, target: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Each row's weighted loss and its gradient, outside autograd, for callers that have checked their data."""
+    if formula.fused and can_inspect(raw):
+        losses, gradient, _ = _run_kernel(raw.detach(), (formula, target, weight, None, "none"), with_gradient=True)
+        return losses, cast(Tensor, gradient)
+    with torch.enable_grad():
+        raw = raw.detach().requires_grad_()
+        losses = run_on_tensors(formula, raw, target, weight, None, "none")
+        return losses.detach(), torch.autograd.grad(losses.sum(), raw)[0]
+
+
 def can_inspect(tensor: Tensor) -> bool:
     """Whether values can be read at no cost: real CPU memory, with nothing recording or transforming."""
     return not (
@@ -94,7 +105,9 @@ def _run_kernel(raw: Tensor, call: Call, with_gradient: bool) -> tuple[Tensor, T
     if losses is not None:
         return losses, gradient, 1.0
     factor = 1 / weight_sum if reduction == "mean" and weight_sum else 1.0
-    return torch.scalar_tensor(loss_sum * factor / divisor, dtype=raw.dtype, device=_CPU), gradient, factor
+    loss = loss_sum * factor / divisor
+    # The quicker constructor refuses a number that overflows its type.
+    return torch.scalar_tensor(loss, dtype=raw.dtype, device=_CPU) if abs(loss) < 3e38 else raw.new_tensor(loss), gradient, factor
 
 
 def _cpu_kernel(*specialisation: Any) -> Any:

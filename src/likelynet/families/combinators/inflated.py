@@ -201,7 +201,7 @@ class Inflated(Wrapper):
             t = where(apart, self.base_support.interior, t)
         base_loss, base_gradient = self.base.formula(raw.part(0, width), Listed(t))
         loss, from_base, gradient = entry_loss + base_loss, 1.0, []
-        widen_if((entry_loss > SHARP) & (base_loss < -4))
+        widen_if((entry_loss > 4) & (base_loss < -4))
         for logit, mass, point_loss, hit, both in zip(logits, masses, point_losses, hits, mixed, strict=True):
             on_point, on_base = sigmoids(logit + base_loss) if both else (1.0, 0.0)
             if both:

@@ -143,6 +143,10 @@ class Joint(Family):
         return small and self.n_outputs <= _MOST_FUSED
 
     @property
+    def portable(self) -> bool:
+        return all(family.portable for family in self.families)
+
+    @property
     def always_double(self) -> bool:
         return any(family.always_double for family in self.families)
 
@@ -216,6 +220,14 @@ class Joint(Family):
         return torch.cat(
             [part.family.in_units(raw[..., part.outputs], part.units(units)) for part in self.parts], -1
         )
+
+    def with_fitted_options(self, raw: Tensor, target: Tensor, weight: Tensor) -> Family:
+        families = []
+        for part in self.parts:
+            rows = ~target[:, part.columns].isnan().all(-1)
+            data = (raw[rows, part.outputs], target[rows, part.columns], weight[rows])
+            families.append(part.family.with_fitted_options(*data) if rows.any() else part.family)
+        return Joint(families, self.names)
 
     def guess(self, target: Tensor, weight: Tensor) -> Tensor:
         return torch.cat([part.family.guess(*part.present_rows(target, weight)) for part in self.parts])

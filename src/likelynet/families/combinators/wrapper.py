@@ -42,6 +42,10 @@ class Wrapper(Family):
         return self.base.fused
 
     @property
+    def portable(self) -> bool:
+        return self.base.portable
+
+    @property
     def always_double(self) -> bool:
         return self.base.always_double
 

@@ -20,7 +20,7 @@ def weighted_moments(values: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     return mean, (weight @ (values - mean).square()).clamp(min=1e-14 * mean.square() + 1e-300)
 
 
-def best_constant(family: Family, target: Any, weight: Any = None, exposure: Any = None) -> Tensor:
+def best_constant(family: Family, target: Any, weight: Any = None, exposure: Any = None, *, tolerance: float = 1e-6) -> Tensor:
     """The raw outputs, of shape (n_outputs,), with the least loss on these targets."""
     width = family.n_outputs
     target = as_tensor("target", target).detach().cpu().double()
@@ -49,8 +49,7 @@ def best_constant(family: Family, target: Any, weight: Any = None, exposure: Any
         if len(target) > _MOST_ROWS:
             rows = np.random.default_rng(0).choice(len(target), _MOST_ROWS, replace=False)  # type: ignore[assignment]
         raw = _improve(
-            standard, raw, target[rows], weight[rows], None if exposure is None else exposure[rows]
-        )
+            standard, raw, target[rows], weight[rows], None if exposure is None else exposure[rows], tolerance)
     return family.in_units(raw, units)
 
 
@@ -74,14 +73,14 @@ def row_gradients(
 
 
 def _improve(
-    family: Family, start: Tensor, target: Tensor, weight: Tensor, exposure: Tensor | None
+    family: Family, start: Tensor, target: Tensor, weight: Tensor, exposure: Tensor | None, tolerance: float
 ) -> Tensor:
     from scipy.optimize import minimize
 
     weight = weight / weight.sum()
     # Steps are measured in standard errors of one row, which makes the problem about equally steep each way.
     stride = (weight @ row_gradients(family, start, target, exposure)[1].square()).rsqrt().nan_to_num(1.0)
-    reach = 1.0 if family.fused else 1 + float(target.nan_to_num(0, 0, 0).abs().max())
+    reach = 1.0 if family.portable else 1 + float(target.nan_to_num(0, 0, 0).abs().max())
     stride = stride.clamp(1e-6, reach + 1)
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
@@ -90,7 +89,7 @@ def _improve(
         return (loss.item(), gradient.numpy()) if (loss + gradient.sum()).isfinite() else (1e30, point)
 
     radius = ((_SEARCH_RADIUS * reach + start.abs() * (start.abs() > 30)) / stride).numpy()
-    options = {"maxfun": 200, "ftol": 1e-12, "gtol": 1e-6}
+    options = {"maxfun": 200, "ftol": tolerance**2, "gtol": tolerance}
     bounds = np.stack([-radius, radius], -1)
     result = minimize(objective, 0 * radius, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     return start + stride * torch.from_numpy(result.x)

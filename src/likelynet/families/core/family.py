@@ -66,6 +66,8 @@ class Family:
         def guess_is_best(self) -> bool: ...
         @property
         def is_circular(self) -> bool: ...
+        @property
+        def portable(self) -> bool: ...
 
     else:
         fused = True
@@ -76,11 +78,14 @@ class Family:
         tails_need_double = False
         guess_is_best = False
         is_circular = False
+        portable = True  # whether its options alone describe it, so that a model file can
 
     cellwise = False
     is_ordered = True
     allows_missing = False
-    portable = True  # whether its options alone describe it, so that a model file can
+
+    def __str__(self) -> str:
+        return self.name
 
     def formula(self, raw: Columns, target: Columns) -> tuple[Value, Sequence[Value]]:
         """The negative log-likelihood of one row, and its gradient with respect to the raw outputs."""
@@ -105,6 +110,11 @@ class Family:
     @property
     def log_mean_outputs(self) -> tuple[int, ...]:
         return (0,) if self.takes_exposure else ()
+
+    @property
+    def can_spike(self) -> bool:
+        """Whether it has shapes to spare for a narrow peak on a repeated value, with tails for the rest."""
+        return self.n_outputs - len(getattr(self.support, "atoms", ())) > 2
 
     def fits_width(self, n_outputs: int) -> bool:
         return n_outputs == self.n_outputs
@@ -182,6 +192,10 @@ class Family:
     def in_units(self, raw: Tensor, units: Units) -> Tensor:
         """Raw outputs for the target itself, from those of the `standardised` family."""
         return torch.stack([out.in_units(raw[..., k], units) for k, out in enumerate(self.outputs)], -1)
+
+    def with_fitted_options(self, raw: Tensor, target: Tensor, weight: Tensor) -> Family:
+        """The family with any option that is really a parameter estimated. `target` is (rows, columns)."""
+        return self
 
     def accepts(self, raw: Columns, target: Columns) -> Value:
         return self.support.contains(raw, target)

@@ -1,0 +1,113 @@
+"""The families worth comparing for a target, and the cells in which to compare them fairly."""
+
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from likelynet.families import registry
+from likelynet.families.combinators.censored import Censored
+from likelynet.families.combinators.inflated import Inflated
+from likelynet.families.combinators.mixture import Mixture
+from likelynet.families.combinators.transformed import Bounded
+from likelynet.families.core.family import Family
+from likelynet.numerics.columns import TensorColumns
+
+_HEAPED = 0.01  # the share of rows on one value, from which it counts as a heap
+_ROWS_FOR_MIXTURES = 500
+_LARGEST_COUNT = 1000  # a median above this is an amount that happens to be whole
+_REAL = ("normal", "student_t", "laplace", "logistic", "gumbel", "sinh_arcsinh")
+_POSITIVE = ("gamma", "lognormal", "weibull", "inverse_gaussian")
+
+
+class Candidates(NamedTuple):
+    """`presumed` families suit the kind of target; `bounded` ones rest on a limit guessed from the sample."""
+
+    presumed: list[Family]
+    bounded: list[Family]
+
+    @property
+    def families(self) -> list[Family]:
+        return [*self.presumed, *self.bounded]
+
+    def accepting(self, target: Tensor) -> "Candidates":
+        """Those whose support holds these further rows."""
+        columns = TensorColumns(target)
+        return Candidates(
+            *([f for f in own if f.accepts(TensorColumns(target.new_zeros(f.n_outputs)), columns).all()] for own in self)
+        )
+
+
+def resolution(y: np.ndarray) -> float:
+    """The step to which the target was rounded, or 0 if no value repeats and they are not whole numbers."""
+    values, counts = np.unique(y, return_counts=True)
+    if len(values) < 2:
+        return 0.0
+    gaps, whole = np.diff(values), bool(np.all(values == np.floor(values)))
+    if counts.max() == 1 or (whole and np.median(gaps) == 1):
+        return float(whole)
+    return float(np.quantile(gaps, 0.25, method="lower"))
+
+
+def _named(*names: str | Family) -> list[Family]:
+    return [registry.family(name) for name in names]
+
+
+def for_target(y: np.ndarray, *, exposure: bool = False) -> Candidates:
+    """For one finite number per row. Every candidate has a finite mean; within a list, simpler ones come first."""
+    found = _for_values(y)
+    if not exposure:
+        return found
+    able = [family for family in found.families if family.takes_exposure]
+    if not able and y.min() < 0:
+        raise ValueError(f"an exposure needs a target of counts or amounts, but the target goes down to {y.min():g}")
+    return Candidates(able or _named("gamma" if y.min() > 0 else "zero_inflated_gamma"), [])
+
+
+def _for_values(y: np.ndarray) -> Candidates:
+    values, counts = np.unique(y, return_counts=True)
+    low, high = values[0], values[-1]
+    whole = bool(np.all(values == np.floor(values)))
+
+    def mixtures(*bases: tuple[str, int], beside: tuple[float, ...] = ()) -> list[Family]:
+        # A component could sit on a repeated value and win by a spike.
+        heap = counts[~np.isin(values, beside)].max(initial=0)
+        allowed = len(y) >= _ROWS_FOR_MIXTURES and heap <= max(_HEAPED * len(y), 10)
+        return [Mixture(*base) for base in bases if allowed]
+
+    real = _named(*_REAL, *mixtures(("normal", 2), ("normal", 4)))
+    if len(values) == 1:
+        return Candidates(real[:1], [])
+    if low >= 0 and whole and np.median(y) <= _LARGEST_COUNT:
+        count = _named("poisson", "negative_binomial")
+        count += _named("zero_inflated_poisson", "zero_inflated_negative_binomial") if low == 0 else []
+        count += _named("com_poisson") if low <= 1 and y.var() < 1.5 * y.mean() else []
+        count += [Mixture("negative_binomial", 2)] if low <= 1 and len(y) >= 4 * _ROWS_FOR_MIXTURES and high > 10 else []
+        others = _named("normal", "student_t", *(_POSITIVE[:2] if low > 0 else ()))
+        return Candidates(count, others) if low <= 1 else Candidates(real, [*count, *others[2:]])
+    ends = np.mean((y == 0) | ((y == 1) & (high == 1)))
+    if low >= 0 and high <= 1:
+        bases = _named("beta", "logit_normal", *mixtures(("beta", 2), beside=(0, 1)))
+        if not ends:
+            return Candidates(real, [*bases, *_named(*_POSITIVE)])
+        inflated = _named("inflated_beta", *(Inflated(base, (0, 1)) for base in bases[1:]))
+        return Candidates(inflated, []) if ends >= _HEAPED else Candidates(real, inflated)
+    if low == 0 and ends >= _HEAPED and counts[0] > 1:
+        others = [Inflated(base) for base in ("weibull", *mixtures(("lognormal", 2), beside=(0,)))]
+        return Candidates(_named("zero_inflated_gamma", "zero_inflated_lognormal", "tweedie", *others), [])
+    return Candidates(real, _named(*_POSITIVE, *mixtures(("lognormal", 2))) if low > 0 else [])
+
+
+def for_bounds(y: np.ndarray) -> Candidates:
+    """For censored rows of (lower bound, upper bound)."""
+    positive = np.all(y[:, 1] > 0) and np.all((y[:, 0] >= 0) | (y[:, 0] == -np.inf))
+    names = ("weibull", "lognormal", "gamma") if positive else ("normal", "logistic", "laplace", "gumbel")
+    return Candidates([Censored(name) for name in names], [])
+
+
+def between(y: np.ndarray, low: float, high: float) -> Candidates:
+    """For a target that is known to lie from `low` to `high`."""
+    bases = _named("beta", "logit_normal")
+    if np.any((y == low) | (y == high)):
+        bases = _named("inflated_beta", Inflated("logit_normal", (0, 1)))
+    return Candidates([Bounded(base, low, high) for base in bases], [])

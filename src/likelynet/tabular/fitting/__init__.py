@@ -1,0 +1,1 @@
+"""Train an ensemble, and choose its family."""

@@ -1,0 +1,114 @@
+"""A family as the target of some of a network's outputs, in units where everything is of order 1."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from likelynet.families import Family
+from likelynet.families.core.constant import best_constant, row_gradients
+from likelynet.families.core.loss import family_loss
+from likelynet.families.core.units import Units
+from likelynet.kernels import loss_and_gradient
+from likelynet.numerics.columns import TensorColumns
+from likelynet.tabular.fitting.rows import Rows
+from likelynet.tabular.inputs.features import evenly
+
+_START_ROWS = 4000
+_SHAPE_PACE = 0.4  # a scale or shape that keeps pace with the mean overfits before the mean is learnt
+_MOST_SCORES = 3
+
+
+@dataclass
+class Objective:
+    """raw = start + gain × the network's outputs, for the `standard` family and a standardised target."""
+
+    family: Family
+    units: Units
+    standard: Family
+    start: Tensor
+    gain: Tensor
+    exposed: Tensor | None  # 1 for the outputs that the log of the exposure is added to
+    single: bool  # whether the standardised target can be rounded to single precision
+    cell: float = 0.0  # the width over which a rounded target is spread while training, in its own units
+
+    @staticmethod
+    def of(family: Family, rows: Rows, *, exposed: bool, cell: float = 0.0) -> "Objective":
+        sample = rows.take(torch.from_numpy(evenly(np.arange(rows.size), 10 * _START_ROWS)))
+        weight = sample.weight.double() / sample.weight.sum()
+        units = family.natural_units(sample.target.squeeze(-1), weight)
+        standard, zeros = family.standardised(units), torch.zeros(family.n_outputs)
+        moved = torch.tensor([float(k in family.log_mean_outputs) for k in range(len(zeros))]) if exposed else None
+        objective = Objective(family, units, standard, zeros, zeros, moved, True, cell)
+        # Rounding is what makes a fit the same, to the last bit, in any units.
+        rounded = objective.target(rows.target)
+        objective.single = bool(standard.accepts(TensorColumns(zeros), TensorColumns(rounded.double())).all()) and (
+            units != Units() or bool((rounded == rows.target).all())
+        )
+        if not family.guess_is_best:
+            sample = sample.take(torch.from_numpy(evenly(np.arange(sample.size), _START_ROWS)))
+        target, weight = objective.target(sample.target).double(), sample.weight.double()
+        exposure = sample.exposure.double() if exposed else None
+        start = best_constant(standard, target, weight, exposure, tolerance=1e-3)
+        steepness = (weight @ row_gradients(standard, start, target, exposure)[1].square() / weight.sum()).sqrt()
+        # A user's family has no units, so an output may have far to go.
+        reach = 3.0 if family.portable else 3 + start.abs().max().item()
+        pace = [1.0 if output == family.outputs[0] or output.activation == "softmax" else _SHAPE_PACE for output in family.outputs]
+        objective.start = start.float()
+        objective.gain = torch.tensor(pace).expand(len(start)) * (1 if family.portable else (1 / steepness).clamp(1, reach).float())
+        return objective
+
+    def to(self, device: torch.device) -> "Objective":
+        moved = {name: value.to(device) for name, value in vars(self).items() if isinstance(value, Tensor)}
+        return Objective(**{**vars(self), **moved})
+
+    def target(self, target: Tensor, noise: Tensor | None = None) -> Tensor:
+        """The standardised target. `noise`, from −½ to ½, spreads each value over its cell."""
+        if self.cell and noise is not None:
+            spread, raw = target + self.cell * noise, TensorColumns(self.start)
+            stays = ~self.family.accepts(raw, TensorColumns(spread)) | self._is_atom(target)
+            target = torch.where(stays, target, spread)
+        standard = self.units.standardise(target)
+        return standard.float() if self.single else standard
+
+    def raw(self, outputs: Tensor, exposure: Tensor) -> Tensor:
+        raw = torch.addcmul(self.start, outputs, self.gain)
+        return raw if self.exposed is None else raw.addcmul_(exposure.log().unsqueeze(-1), self.exposed)
+
+    def losses(self, outputs: Tensor, target: Tensor, exposure: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Each row's weighted loss, and its gradient with respect to the network's outputs."""
+        target = target.expand(*outputs.shape[:-1], -1)
+        losses, gradient = loss_and_gradient(self.standard, self.raw(outputs, exposure), target, weight)
+        return losses, gradient.mul_(self.gain)
+
+    def in_units(self, outputs: Tensor) -> Tensor:
+        """The raw outputs of `family`, without exposure."""
+        return self.family.in_units(torch.addcmul(self.start, outputs, self.gain).double(), self.units)
+
+    def offsets(self, rows: Rows) -> tuple[float, float]:
+        """What the change of units adds to the mean loss, and that plus what scoring cells in place of points adds."""
+        rows = rows.take(slice(_START_ROWS))
+        outputs, shares = torch.zeros(rows.size, len(self.start)), rows.weight.double() / rows.weight.sum()
+        own = family_loss(self.family, self.in_units(outputs), rows.target, reduction="none")
+        standard = family_loss(self.standard, self.start.double() + outputs, self.units.standardise(rows.target), reduction="none")
+        offset = (shares @ (own - standard).nan_to_num(0, 0, 0).clamp(-1e3, 1e3)).item()
+        if not self.cell:
+            return offset, offset
+        return offset, offset - math.log(self.cell) * (shares @ (~self._is_atom(rows.target[:, 0])).double()).item()
+
+    def _is_atom(self, target: Tensor) -> Tensor:
+        return torch.isin(target, target.new_tensor(getattr(self.family.support, "atoms", ())))
+
+    def scores(self, rows: Rows) -> np.ndarray:
+        """Which way each row pulls the constant prediction, with mean 0 and variance 1, for a few outputs."""
+        outputs = torch.zeros(rows.size, len(self.start))
+        gradient = self.losses(outputs, self.target(rows.target), rows.exposure, None)[1].double().nan_to_num()
+        if self.family.cellwise:
+            gradient = gradient[:, gradient.var(0).argsort(descending=True, stable=True)]
+        pulls, weight = gradient[:, :_MOST_SCORES].numpy(), rows.weight.numpy()
+        for limit in (4.0, np.inf):
+            pulls = pulls - np.average(pulls, 0, weight)
+            pulls = np.clip(pulls / (np.sqrt(np.average(pulls**2, 0, weight)) + 1e-12), -limit, limit)
+        return pulls

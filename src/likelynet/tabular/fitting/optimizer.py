@@ -1,0 +1,74 @@
+"""The update rule: orthogonalised momentum for hidden layers, Adam for the rest, and a moving average."""
+
+import torch
+from torch import Tensor
+
+from likelynet.tabular.fitting.plan import Plan
+from likelynet.tabular.network import Ensemble
+
+_MOMENTUM, _SQUARES, _AVERAGE = 0.85, 0.95, 0.98
+_DECAY = 0.02
+_WARM_UP = 60
+_OUTPUT_PACE, _GATE_PACE = 0.6, 10.0
+_GATE_PULL, _LOWEST_GATE = 0.1, 0.02
+
+
+def orthogonalised(matrices: Tensor) -> Tensor:
+    """Each matrix with its singular values brought near 1, by the iteration of Jordan et al.'s Muon (2024)."""
+    tall = matrices.shape[1] > matrices.shape[2]
+    x = matrices / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-20)
+    for _ in range(4):
+        gram = torch.bmm(x.mT, x) if tall else torch.bmm(x, x.mT)
+        factor = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        x = torch.baddbmm(x, *((x, factor) if tall else (factor, x)), beta=3.4445)
+    return x
+
+
+class Optimizer:
+    """All of its state is in tensors, so that a step can be replayed as a CUDA graph, or saved and resumed."""
+
+    def __init__(self, network: Ensemble, plan: Plan) -> None:
+        *self.hidden, output = network.weights
+        self.others = [network.gates, output, *network.biases]
+        self.parameters = list(network.parameters())
+        self.averages = [parameter.detach().clone() for parameter in self.parameters]
+        self.momenta = [torch.zeros_like(parameter) for parameter in self.hidden]
+        self.sizes = [parameter[0].numel() for parameter in self.others]
+        self.moments = output.new_zeros(2, plan.members, sum(self.sizes))
+        paces = [_GATE_PACE, _OUTPUT_PACE, *[1.0] * network.shape.depth, _OUTPUT_PACE]
+        self.paces = torch.tensor(paces).repeat_interleave(torch.tensor(self.sizes)).to(output.device)
+        step = torch.arange(1.0, plan.steps + 1, device=output.device)
+        warm_up = min(_WARM_UP, plan.steps / 6)
+        rate = plan.rate * torch.minimum(step / warm_up, (plan.steps + 1 - step) / (plan.steps + 1 - warm_up))
+        unbiased = (1 - _SQUARES**step).sqrt() / (1 - _MOMENTUM**step)
+        blend = (4 / (step + 3)).clamp(min=1 - _AVERAGE)
+        self.schedule = torch.stack([rate, rate * unbiased, 1 - _DECAY * rate, blend], -1)
+        self.count = torch.zeros(1, dtype=torch.int64, device=output.device)
+
+    @property
+    def state(self) -> list[Tensor]:
+        return [*self.parameters, *self.averages, *self.momenta, self.moments, self.count]
+
+    @torch.no_grad()
+    def step(self) -> None:
+        rate, adam_rate, kept, blend = self.schedule.index_select(0, self.count)[0]
+        self.count.add_(1)
+        for weight, momentum in zip(self.hidden, self.momenta, strict=True):
+            momentum.lerp_(weight.grad, 1 - _MOMENTUM)
+            update = orthogonalised(weight.grad.lerp_(momentum, _MOMENTUM))
+            weight.mul_(kept).addcmul_(update, rate, value=-0.2 * max(weight.shape[1:]) ** 0.5)
+        gradient = torch.cat([parameter.grad.flatten(1) for parameter in self.others], 1)
+        mean, square = self.moments
+        mean.lerp_(gradient, 1 - _MOMENTUM)
+        square.lerp_(gradient.square_(), 1 - _SQUARES)
+        size = square.sqrt()
+        # Gates mostly share one step size, so a feature with a larger gradient opens its gate sooner, and a
+        # steady pull closes those of features that do not help.
+        gates = self.sizes[0]
+        size[:, :gates].lerp_(square[:, :gates].mean(1, keepdim=True).sqrt_(), 0.7)
+        updates = (mean / size.add_(1e-12)).mul_(self.paces * adam_rate).split(self.sizes, 1)
+        torch._foreach_sub_(self.others, [update.view_as(p) for update, p in zip(updates, self.others, strict=True)])
+        self.others[0].sub_(rate, alpha=_GATE_PACE * _GATE_PULL).clamp_(min=_LOWEST_GATE)
+        for average, parameter in zip(self.averages, self.parameters, strict=True):
+            average.lerp_(parameter, blend)
+            parameter.grad = None

@@ -1,0 +1,174 @@
+"""From a checked table and target to a trained model: encode, compare families, train, correct."""
+
+import dataclasses
+import functools
+import math
+import time
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from likelynet.families import Family, Joint
+from likelynet.families.candidates import Candidates, resolution
+from likelynet.families.core.loss import family_loss
+from likelynet.families.core.units import Units
+from likelynet.tabular.fitting.holdout import Holdout
+from likelynet.tabular.fitting.objective import Objective
+from likelynet.tabular.fitting.plan import Plan
+from likelynet.tabular.fitting.rows import NEVER_HELD_OUT, InMemory, Rows, Source, deal
+from likelynet.tabular.fitting.selection import Leaderboard, Standing, held_out_distribution, mean_and_error, rank
+from likelynet.tabular.fitting.training import Progress, Trainer
+from likelynet.tabular.inputs.basis import fit_basis
+from likelynet.tabular.inputs.features import Features
+from likelynet.tabular.network import Ensemble, Shape
+
+_PIT_ROWS = 5000
+HISTORY = ("step", "training_nll", "validation_nll", "calibrated_nll")
+
+
+class Choice(NamedTuple):
+    """The candidates for the whole target or, if there are `names`, for each of its columns."""
+
+    candidates: list[Candidates]
+    names: tuple[str, ...] = ()
+    fit_options: bool = False  # whether options such as a fixed scale are estimated too
+
+    @property
+    def first(self) -> Family:
+        return self.joined([own.families[0] for own in self.candidates])
+
+    def joined(self, families: list[Family]) -> Family:
+        return Joint(families, self.names) if self.names else families[0]
+
+
+class Outcome(NamedTuple):
+    network: Ensemble  # its outputs are the raw outputs for the standardised target
+    family: Family
+    units: Units
+    leaderboard: Leaderboard
+    history: dict[str, list[float]]
+    held_out: dict[str, float]
+
+
+@dataclass
+class Procedure:
+    features: Features
+    rows: Rows
+    validation: Rows | None
+    groups: np.ndarray | None
+    exposed: bool
+    preset: str
+    seed: int
+    device: torch.device
+    deadline: float
+    progress: Progress
+
+    def __post_init__(self) -> None:
+        self.basis, self.gates = fit_basis(self.features, self.rows.channels.numpy(), self.rows.weight.double().numpy())
+
+    @property
+    def plan(self) -> Plan:
+        return Plan.of(self.preset, self.rows.size)
+
+    def run(self, choice: Choice) -> Outcome:
+        families, board, cell = [], Leaderboard(), 0.0
+        for column, candidates in enumerate(choice.candidates):
+            family, own_cell, own_board = self.choose(candidates, column if choice.names else None, len(choice.candidates))
+            prefix = f"{choice.names[column]}: " if choice.names else ""
+            board.extend(row | {"family": prefix + row["family"]} for row in own_board)  # type: ignore[misc]
+            families.append(family)
+            cell = 0.0 if choice.names else own_cell
+        objective = Objective.of(choice.joined(families), self.rows, exposed=self.exposed, cell=cell)
+        if choice.fit_options:
+            start = objective.in_units(torch.zeros(self.rows.size, 1))
+            family = objective.family.with_fitted_options(start, self.rows.target, self.rows.weight.double())
+            if family != objective.family:
+                objective = Objective.of(family, self.rows, exposed=self.exposed, cell=cell)
+        trainer, rows = self.prepare([objective], self.rows, self.validation, self.plan)
+        self.train(trainer, rows)
+        return self.finish(trainer, board, choice.fit_options)
+
+    def choose(self, candidates: Candidates, column: int | None, columns: int) -> tuple[Family, float, Leaderboard]:
+        """The best family, the width over which to spread its target in training, and the ranking."""
+        if len(candidates.families) == 1:
+            return candidates.families[0], 0.0, Leaderboard()
+        rows, validation = _one_target(self.rows, column), self.validation and _one_target(self.validation, column)
+        cell = resolution(rows.target[:, 0].numpy()) if rows.target.shape[1] == 1 and rows.target.isfinite().all() else 0.0
+        objectives = [
+            Objective.of(family, rows, exposed=self.exposed, cell=0.0 if getattr(family.support, "discrete", True) else cell)
+            for family in candidates.families
+        ]
+        trainer, rows = self.prepare(objectives, rows, validation, self.plan.pilot(rows.size))
+        deadline = time.monotonic() + (self.deadline - time.monotonic()) * 0.35 / columns
+        trainer.run(InMemory(rows), self.seed, deadline, functools.partial(self.progress, "Comparing families"))
+        entry, board = rank(trainer.entries, candidates, trainer.holdout, cell)
+        family = entry.objective.family
+        return family, entry.objective.cell * family.can_spike, board
+
+    def prepare(self, objectives: list[Objective], rows: Rows, validation: Rows | None, plan: Plan) -> tuple[Trainer, Rows]:
+        """A trainer, and the rows with their blocks."""
+        groups = self.groups if rows.size == self.rows.size else None
+        units = rows.size if groups is None else int(groups.max()) + 1
+        if validation is None:
+            # Each member must have something to hold out, and something left to learn from.
+            members = min(plan.members, units)
+            plan = dataclasses.replace(plan, members=members, blocks=min(plan.blocks, units))
+            rows = rows._replace(block=deal(rows.target, groups, plan.blocks, self.seed))
+        outputs = sum(len(objective.start) for objective in objectives)
+        basis = self.basis
+        network = Ensemble(Shape(plan.members, plan.width, plan.depth, basis.size, basis.indicators, len(self.gates), outputs))
+        network.initialize(basis, self.gates, torch.Generator().manual_seed(self.seed))
+        holdout = Holdout(validation or rows, plan.members, outputs, unseen_by_all=validation is not None, seed=self.seed)
+        return Trainer(network, objectives, holdout, plan, self.device), rows
+
+    def train(self, trainer: Trainer, rows: Rows) -> None:
+        trainer.run(self.source(rows), self.seed, self.deadline, functools.partial(self.progress, "Training"))
+
+    def source(self, rows: Rows) -> Source:
+        return InMemory(rows)
+
+    def finish(self, trainer: Trainer, board: Leaderboard, fit_options: bool) -> Outcome:
+        (entry,), holdout, network = trainer.entries, trainer.holdout, trainer.best.cpu().requires_grad_(False)
+        objective, target = entry.objective, holdout.rows.target
+        if entry.verdict is not None:
+            slope = entry.verdict.correction.slope * objective.gain
+            network.weights[-1].mul_(slope)
+            network.biases[-1].mul_(slope).add_(objective.start + entry.verdict.correction.offset * objective.gain)
+        exposure = holdout.rows.exposure if self.exposed else None
+        constant = objective.in_units(torch.zeros(len(target), 1))
+        constant_nll = family_loss(objective.family, constant, target, holdout.shares, exposure=exposure).item()
+        if fit_options:
+            fitted = objective.in_units(entry.outputs.mean(0))
+            objective.family = objective.family.with_fitted_options(fitted, target, holdout.shares)
+        nll, error = mean_and_error(-held_out_distribution(entry, holdout).log_prob(target), holdout.shares)
+        held_out = {"rows": len(target), "nll": nll, "constant_nll": constant_nll, "best_step": entry.step}
+        family = objective.family
+        if family.is_ordered and not family.cellwise and not family.support.event_shape(family.n_outputs):
+            some = slice(0, None, len(target) // _PIT_ROWS + 1)
+            pit = held_out_distribution(entry, holdout, some).pit(target[some], torch.Generator().manual_seed(0))
+            held_out["coverage_90"] = np.average((pit - 0.5).abs() <= 0.45, weights=holdout.shares[some]).item()
+        only = Standing(family=family.name, nll=nll, nll_standard_error=error, behind=0, standard_error=0, chosen=True, note="chosen")
+        history = dict(zip(HISTORY, map(list, zip(*trainer.history, strict=True)), strict=True))
+        return Outcome(network, family, objective.units, board or Leaderboard([only]), history, held_out)
+
+
+def new_rows(channels: np.ndarray, target: Tensor, weight: np.ndarray, exposure: np.ndarray | None) -> Rows:
+    """`weight` should be near 1 on average."""
+    count = len(target)
+    exposures = torch.ones(count) if exposure is None else torch.tensor(exposure, dtype=torch.float32)
+    block = torch.full((count,), NEVER_HELD_OUT, dtype=torch.int32)
+    return Rows(torch.from_numpy(channels), target, torch.tensor(weight, dtype=torch.float32), exposures, block)
+
+
+def _one_target(rows: Rows, column: int | None) -> Rows:
+    if column is None:
+        return rows
+    target = rows.target[:, column : column + 1]
+    return rows._replace(target=target).take((~target.isnan()).nonzero()[:, 0])
+
+
+def deadline_after(seconds: float | None) -> float:
+    return math.inf if seconds is None else time.monotonic() + seconds

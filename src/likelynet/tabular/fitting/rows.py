@@ -1,0 +1,64 @@
+"""Encoded rows, and how they are dealt into blocks and batches."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+NEVER_HELD_OUT = -1
+
+
+class Rows(NamedTuple):
+    """Tensors with one entry for each row."""
+
+    channels: Tensor
+    target: Tensor  # (rows, columns), in double precision and the user's units
+    weight: Tensor
+    exposure: Tensor
+    block: Tensor
+
+    def take(self, index: Tensor | slice) -> "Rows":
+        if isinstance(index, slice) or index.ndim > 1:
+            return Rows(*(part[index] for part in self))
+        return Rows(*(part.index_select(0, index) for part in self))
+
+    def to(self, device: torch.device) -> "Rows":
+        return Rows(*(part.to(device) for part in self))
+
+    @property
+    def size(self) -> int:
+        return len(self.weight)
+
+
+class Source(Protocol):
+    """Where training rows come from."""
+
+    def shuffled(self, seed: int, device: torch.device) -> Iterator[Rows]:
+        """Without end, pieces that are each a random sample of all the rows, in random order."""
+
+
+class InMemory:
+    def __init__(self, rows: Rows) -> None:
+        self.rows = rows
+
+    def shuffled(self, seed: int, device: torch.device) -> Iterator[Rows]:
+        rows, generator = self.rows.to(device), torch.Generator(device).manual_seed(seed)
+        passes = max(1, 2**14 // rows.size)
+        while True:
+            order = torch.cat([torch.randperm(rows.size, generator=generator, device=device) for _ in range(passes)])
+            yield from map(rows.take, order.tensor_split(len(order) // 2**17 + 1))
+
+
+def deal(target: Tensor, groups: np.ndarray | None, blocks: int, seed: int) -> Tensor:
+    """Each row's block. A group stays together; otherwise each block gets its share of every range of targets."""
+    rng = np.random.default_rng(seed)
+    if groups is not None:
+        return torch.from_numpy(rng.permutation(groups.max() + 1)[groups] % blocks)
+    shuffled = rng.permutation(len(target))
+    order = shuffled[np.argsort(target[:, 0].numpy()[shuffled], kind="stable")]
+    turns = rng.permuted(np.tile(np.arange(blocks), (len(order) // blocks, 1)), axis=1)
+    block = np.empty(len(order), np.int64)
+    block[order] = np.concatenate([turns.ravel(), rng.permutation(len(order) % blocks)])
+    return torch.from_numpy(block)

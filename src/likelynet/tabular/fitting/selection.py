@@ -1,0 +1,122 @@
+"""Rank families that were trained side by side, by their likelihood on held-out rows."""
+
+import math
+from typing import TypedDict
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from likelynet.families.candidates import Candidates
+from likelynet.families.core.predictive import Predictive
+from likelynet.tabular.fitting.holdout import Holdout
+from likelynet.tabular.fitting.training import Entry
+
+_TIE = 0.003  # nats; a smaller lead is within the noise of training
+_WILD_MEAN = 2.0  # times the candidates' median squared error
+_MEAN_ROWS = 2000
+
+
+class Standing(TypedDict):
+    """`behind` is the gap to the lowest `nll`, and `standard_error` that of the gap, row by row."""
+
+    family: str
+    nll: float
+    nll_standard_error: float
+    behind: float
+    standard_error: float
+    chosen: bool
+    note: str
+
+
+class Leaderboard(list[Standing]):
+    """One dict for each family, the best first. `pandas.DataFrame(leaderboard)` makes it a table."""
+
+    def __repr__(self) -> str:
+        width = max((len(row["family"]) for row in self), default=6)
+        lines = [f"{'family':{width}}  held-out NLL  behind the best"]
+        for row in self:
+            gap = f"{row['behind']:.4f} ± {row['standard_error']:.4f}"
+            lines.append(f"{row['family']:{width}}  {row['nll']:12.4f}  {gap}  {row['note']}".rstrip())
+        return "\n".join(lines)
+
+
+def held_out_distribution(entry: Entry, holdout: Holdout, rows: slice = slice(None)) -> Predictive:
+    objective = entry.objective
+    exposure = None if objective.exposed is None else holdout.rows.exposure[rows].unsqueeze(-1)
+    raw = objective.in_units(entry.outputs[:, rows].transpose(0, 1))
+    return objective.family.distribution(raw, exposure, members=True)
+
+
+def cell_losses(distribution: Predictive, target: Tensor, cell: float) -> Tensor:
+    """−ln P(the target's cell), so that densities and probabilities can be compared. With no cell, the NLL."""
+    losses = -distribution.log_prob(target)
+    if not cell:
+        return losses
+    y, domain = target.squeeze(-1), distribution.law.domain
+    if domain.discrete and cell == 1:
+        return losses
+    # Where the cell is narrow beside the density, density × width is exact enough and much quicker.
+    losses -= math.log(cell)
+    wide = (losses < 5) | torch.isin(y, y.new_tensor(domain.atoms)) | domain.discrete
+    wide |= (y - cell < domain.lower) | (y + cell > domain.upper)
+    part = distribution.family.distribution(distribution.raw[wide], members=True)
+    edges = y[wide] + y.new_tensor([[-cell / 2], [cell / 2]])
+    probability = part.cdf(edges).diff(dim=0)[0]
+    if (probability < 1e-9).any():
+        probability = torch.maximum(probability, -part.sf(edges).diff(dim=0)[0])
+    return losses.masked_scatter(wide, -probability.clamp(min=1e-300).log())
+
+
+def mean_and_error(values: Tensor, shares: Tensor) -> tuple[float, float]:
+    mean = shares @ values
+    return mean.item(), (shares * (values - mean)).norm().item()
+
+
+def rank(entries: list[Entry], candidates: Candidates, holdout: Holdout, cell: float) -> tuple[Entry, Leaderboard]:
+    target, shares = holdout.rows.target, holdout.shares
+    losses = [cell_losses(held_out_distribution(e, holdout), target, cell).nan_to_num(1e30, 1e30) for e in entries]
+    scores = [mean_and_error(values, shares) for values in losses]
+    ranked = sorted(range(len(entries)), key=lambda k: scores[k][0])
+    notes = dict.fromkeys(_with_wild_means(entries, holdout), "its mean is unreliable")
+    eligible = [k for k in ranked if k not in notes]
+
+    def is_near(k: int, rival: int, errors: float) -> bool:
+        gap, error = mean_and_error(losses[k] - losses[rival], shares)
+        return gap <= max(errors * error, _TIE)
+
+    presumed = [k for k in eligible if k < len(candidates.presumed)]
+    if presumed and is_near(presumed[0], eligible[0], errors=2):
+        notes |= {k: "not clearly better than a family with fewer assumptions" for k in eligible[: eligible.index(presumed[0])]}
+        eligible = presumed
+    tied = [k for k in eligible if is_near(k, eligible[0], errors=1)]
+    # Among equally simple families there is no reason to pass over the best one, unless the gap is nothing.
+    chosen = min(tied, key=lambda k: (entries[k].objective.family.n_outputs, max(scores[k][0] - scores[tied[0]][0], _TIE / 3), k))
+    notes |= {k: "tied with a simpler family" for k in tied[: tied.index(chosen)]} | {chosen: "chosen"}
+    board = Leaderboard()
+    for k in ranked:
+        behind, error = mean_and_error(losses[k] - losses[ranked[0]], shares)
+        board.append(
+            Standing(
+                family=entries[k].objective.family.name,
+                nll=scores[k][0],
+                nll_standard_error=scores[k][1],
+                behind=behind,
+                standard_error=error,
+                chosen=k == chosen,
+                note=notes.get(k, ""),
+            )
+        )
+    return entries[chosen], board
+
+
+def _with_wild_means(entries: list[Entry], holdout: Holdout) -> list[int]:
+    """A long tail can fit well and still put the mean far from any target."""
+    rows, errors = slice(0, None, len(holdout.shares) // _MEAN_ROWS + 1), {}
+    for k, entry in enumerate(entries):
+        if holdout.rows.target.shape[-1] == 1 and getattr(entry.objective.family.support, "upper", 0) == math.inf:
+            residual = held_out_distribution(entry, holdout, rows).mean - holdout.rows.target[rows, 0]
+            errors[k] = (holdout.shares[rows] @ residual.square()).item()
+    # A mean that never exists was the user's choice.
+    usual = np.median([error for error in errors.values() if math.isfinite(error)] or [math.inf])
+    return [k for k, error in errors.items() if math.isfinite(error) and error > _WILD_MEAN * usual]

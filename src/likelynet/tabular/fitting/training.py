@@ -1,0 +1,137 @@
+"""The training loop, for one family or for several that share the hidden layers."""
+
+import copy
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from likelynet.tabular.fitting.holdout import Holdout, Verdict
+from likelynet.tabular.fitting.objective import Objective
+from likelynet.tabular.fitting.optimizer import Optimizer
+from likelynet.tabular.fitting.plan import Plan
+from likelynet.tabular.fitting.rows import Rows, Source
+from likelynet.tabular.network import Ensemble
+
+Progress = Callable[[str, float], None]
+"""It is told the name of the stage and the share of that stage that is done."""
+
+_HOPELESS = 0.25  # nats behind the leader, at which a rival family stops being trained
+
+
+@dataclass(eq=False)
+class Entry:
+    """A family in training, and the best that it has done on held-out rows."""
+
+    objective: Objective
+    columns: slice
+    offset: float  # from the loss of the standardised target to that of the target itself
+    cell_offset: float  # to the loss of the target's cell, where it has one
+    step: int = 0
+    verdict: Verdict | None = None
+    latest: Verdict | None = None
+    outputs: Tensor = field(default_factory=torch.Tensor)  # corrected, of the held-out rows
+
+    @property
+    def standing(self) -> float:
+        return math.inf if self.verdict is None else self.verdict.penalised + self.cell_offset
+
+
+class Trainer:
+    def __init__(
+        self, network: Ensemble, objectives: list[Objective], holdout: Holdout, plan: Plan, device: torch.device
+    ) -> None:
+        self.network, self.holdout, self.plan, self.device = network.to(device), holdout, plan, device
+        self.averaged, self.optimizer = copy.deepcopy(network), Optimizer(network, plan)
+        for parameter, average in zip(self.averaged.parameters(), self.optimizer.averages, strict=True):
+            parameter.data = average
+        self.best = copy.deepcopy(network)
+        self.forward: Callable[[Tensor], Tensor] = network
+        ends = itertools.accumulate((len(objective.start) for objective in objectives), initial=0)
+        self.entries = [Entry(o, slice(*span), *o.offsets(holdout.rows)) for o, span in zip(objectives, itertools.pairwise(ends), strict=True)]
+        self.training = [(entry, entry.objective.to(device)) for entry in self.entries]
+        members = torch.arange(plan.members, device=device).unsqueeze(-1)
+        self.own_blocks = (members, (members + 1) % plan.members)
+        self.usual_size = torch.ones(plan.members, 1, network.shape.outputs, device=device)
+        self.loss_sums = torch.zeros(2, dtype=torch.float64, device=device)
+        self.history: list[list[float]] = []
+        self.step = 0
+
+    @property
+    def leader(self) -> Entry:
+        return min(self.entries, key=lambda entry: entry.standing)
+
+    def run(self, source: Source, seed: int, deadline: float, progress: Callable[[float], None]) -> None:
+        batches = self._batches(source, seed + self.step)
+        if not self.history:
+            self.check()
+        checkpoints = {round(self.plan.steps * (k / self.plan.checks) ** 1.5) for k in range(self.plan.checks + 1)}
+        while self.step < self.plan.steps:
+            self.advance(next(batches))
+            self.step += 1
+            late = self.is_late(deadline)
+            if late or self.step in checkpoints:
+                self.check()
+                progress(self.step / self.plan.steps)
+                if late or self.has_overfitted():
+                    break
+
+    def is_late(self, deadline: float) -> bool:
+        return time.monotonic() > deadline
+
+    def has_overfitted(self) -> bool:
+        return self.step > 1.6 * self.leader.step + 0.15 * self.plan.steps
+
+    def _batches(self, source: Source, seed: int) -> Iterator[list[Tensor]]:
+        """Channels, each member's weights, exposure, and then each family's target."""
+        generator, size = torch.Generator(self.device).manual_seed(seed), self.plan.batch
+        spread = any(entry.objective.cell for entry in self.entries)
+        for rows in source.shuffled(seed, self.device):
+            noise = torch.rand(rows.target.shape, generator=generator, device=self.device) - 0.5 if spread else None
+            targets = [entry.objective.to(self.device).target(rows.target, noise) for entry in self.entries]
+            parts = [rows.channels, self._member_weights(rows), rows.exposure, *targets]
+            # The last batch of a piece overlaps the one before, so that all have one size.
+            for stop in range(size, rows.size + size, size):
+                yield [part[max(min(stop, rows.size) - size, 0) : stop] for part in parts]
+
+    def _member_weights(self, rows: Rows) -> Tensor:
+        return (rows.weight * ((rows.block != self.own_blocks[0]) & (rows.block != self.own_blocks[1]))).T
+
+    def advance(self, batch: list[Tensor]) -> None:
+        channels, weight, exposure, *targets = batch
+        outputs, weight = self.forward(channels), weight.T.contiguous()
+        with torch.no_grad():
+            gradient = torch.zeros_like(outputs)
+            for entry, objective in self.training:
+                target = targets[self.entries.index(entry)]
+                losses, gradient[..., entry.columns] = objective.losses(outputs[..., entry.columns], target, exposure, weight)
+            self.loss_sums += torch.stack([losses.sum(), weight.sum()])
+            # One wild row must not undo what has been learnt: no output's gradient may far exceed its usual size.
+            gradient.nan_to_num_(0.0).clamp_(-1e12, 1e12)
+            size = gradient.square().mean(1, keepdim=True).sqrt_().add_(1e-12)
+            allowed = torch.minimum(size, 2 * self.usual_size)
+            self.usual_size.lerp_(allowed, 0.05)
+            gradient.mul_(allowed / size)
+        outputs.backward(gradient)
+        self.optimizer.step()
+
+    def check(self) -> None:
+        outputs = self.holdout.outputs(self.averaged)
+        for entry, _ in self.training:
+            own = outputs[..., entry.columns].contiguous()
+            start = None if entry.latest is None else entry.latest.point
+            entry.latest = verdict = self.holdout.judge(entry.objective, own, start, effort=5 if self.step else 0)
+            if entry.verdict is None or verdict.penalised < entry.verdict.penalised:
+                entry.step, entry.verdict, entry.outputs = self.step, verdict, verdict.correction.apply(own)
+                if len(self.entries) == 1:
+                    self.best.load_state_dict(self.averaged.state_dict())
+        loss, weight = self.loss_sums.tolist()
+        self.loss_sums.zero_()
+        losses = (loss / weight if weight else math.nan, verdict.loss, verdict.corrected)
+        self.history.append([self.step, *(value + entry.offset for value in losses)])
+        if self.step > 0.2 * self.plan.steps:
+            self.training = [pair for pair in self.training if pair[0].standing <= self.leader.standing + _HOPELESS]

@@ -1,0 +1,1 @@
+"""From arrays and data frames to the numbers that a network takes."""

@@ -1,0 +1,88 @@
+"""Expand channels into the first layer's inputs: straight lines, ramps between quantiles, and indicators."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from likelynet.tabular.inputs.features import QUANTILE_ROWS, Features, evenly, weighted_quantiles
+
+_MOST_RAMPS = 256  # over all channels; the first layer's cost follows it
+_RAMP_GATE = 0.6  # ramps start quieter than lines, as they fit noise more easily
+
+
+class _Input(NamedTuple):
+    """height × clip((channel − origin) × slope, floor, ceiling), less its mean."""
+
+    channel: int
+    origin: float
+    slope: float
+    floor: float
+    ceiling: float
+    height: float
+    gate: int
+
+
+class Basis(nn.Module):
+    """Ramps let a network follow a jump as a tree does (Gorishniy, Rubachev and Babenko, 2022).
+
+    The inputs of one channel share a gate, its ramps another, which the network learns.
+    """
+
+    channel: Tensor
+    gate: Tensor
+    shapes: Tensor  # origin, slope, floor and ceiling
+    offset: Tensor
+
+    def __init__(self, size: int, indicators: int) -> None:
+        super().__init__()
+        self.size, self.indicators = size, indicators
+        for name in ("channel", "gate"):
+            self.register_buffer(name, torch.zeros(size, dtype=torch.int64))
+        self.register_buffer("shapes", torch.zeros(4, size))
+        self.register_buffer("offset", torch.zeros(size))
+
+    def forward(self, channels: Tensor) -> Tensor:
+        origin, slope, floor, ceiling = self.shapes
+        inputs = channels.gather(-1, self.channel.expand(*channels.shape[:-1], -1)).sub_(origin)
+        if self.indicators:
+            inputs[..., : self.indicators].abs_()
+        return inputs.mul_(slope).clamp_(floor, ceiling).add_(self.offset)
+
+
+def fit_basis(features: Features, channels: np.ndarray, weight: np.ndarray) -> tuple[Basis, Tensor]:
+    """The basis, and the value at which each gate starts."""
+    varying = np.flatnonzero(channels.min(0) < channels.max(0)).tolist()
+    sample = evenly(np.arange(len(channels)), QUANTILE_ROWS)
+    rows, weight = channels[sample], weight[sample]
+    inputs: list[_Input] = []
+    gates: list[float] = []
+    for channel, levels in zip(features.code_channels, features.levels, strict=True):
+        if channel in varying and levels.indicators:
+            inputs += [_Input(channel, code, -1, -1, 0, 1, len(gates)) for code in range(levels.indicators)]
+            gates.append(1.0)
+    indicators = len(inputs)
+    numeric = [channel for channel in varying if channel not in features.code_channels]
+    ramps = int(min(np.clip(1.3 * len(channels) ** (1 / 3), 4, 32), _MOST_RAMPS / max(len(numeric), 1)))
+    for channel in numeric:
+        values = rows[:, channel].astype(float)
+        mean = np.average(values, weights=weight)
+        # The floor keeps a rare flag from becoming a huge input.
+        deviation = max(np.average((values - mean) ** 2, weights=weight) ** 0.5, 0.25 * min(np.ptp(values), 1) or 1)
+        inputs.append(_Input(channel, mean, 1 / deviation, -30, 30, 1, len(gates)))
+        gates.append(1.0)
+        edges = np.unique(weighted_quantiles(values, np.linspace(0, 1, ramps + 1), weight)) if ramps > 2 else values[:0]
+        if len(edges) > 2:
+            height = 2 / (len(edges) - 1) ** 0.5
+            inputs += [_Input(channel, a, 1 / max(b - a, 1e-20), 0, 1, height, len(gates)) for a, b in zip(edges, edges[1:])]  # noqa: B905, RUF007
+            gates.append(_RAMP_GATE)
+    basis = Basis(len(inputs), indicators)
+    if inputs:
+        channel, origin, slope, floor, ceiling, height, gate = torch.tensor(inputs, dtype=torch.float64).T
+        basis.channel, basis.gate = channel.long(), gate.long()
+        basis.shapes = torch.stack([origin, slope * height, floor * height, ceiling * height]).float()
+        few = evenly(np.arange(len(rows)), 2**22 // len(inputs) + 256)
+        shares = torch.from_numpy(weight[few] / weight[few].sum())
+        basis.offset = -(shares @ basis(torch.from_numpy(rows[few])).double()).float()
+    return basis, torch.tensor(gates)
