@@ -44,7 +44,14 @@ def run(task, split, options):
 
 def compare(nll, peers):
     """The mean gap to the peer with the lowest NLL, on the splits that it has, and its standard error."""
-    gaps = {name: [nll[split] - value for split, value in zip(peer["splits"], peer["nll"], strict=True) if split < len(nll)] for name, peer in peers.items()}
+    gaps = {
+        name: [
+            nll[split] - value
+            for split, value in zip(peer["splits"], peer["nll"], strict=True)
+            if split < len(nll)
+        ]
+        for name, peer in peers.items()
+    }
     name = max(gaps, key=lambda name: np.mean(gaps[name]))
     error = np.std(gaps[name], ddof=1) / len(gaps[name]) ** 0.5 if len(gaps[name]) > 1 else np.nan
     return f"{np.mean(gaps[name]):+.3f} ± {error:.3f} against {name}"
@@ -58,11 +65,17 @@ def main():
     parser.add_argument("--preset", default="default")
     parser.add_argument("--splits", type=int, default=3)
     parser.add_argument("--jobs", type=int, default=2)
-    parser.add_argument("--named", action="store_true", help="tell the model the family, as the peers were told")
+    parser.add_argument(
+        "--named", action="store_true", help="tell the model the family, as the peers were told"
+    )
     parser.add_argument("--continuous", action="store_true", help="choose only among densities")
-    parser.add_argument("--all-splits", action="store_true", help="the tasks with standard splits, on all of them")
+    parser.add_argument(
+        "--all-splits", action="store_true", help="the tasks with standard splits, on all of them"
+    )
     options = parser.parse_args()
-    tasks = [task for task in read_tasks(options.folder, options.only) if task.splits or not options.all_splits]
+    tasks = [
+        task for task in read_tasks(options.folder, options.only) if task.splits or not options.all_splits
+    ]
     recorded = json.loads((tasks[0].folder / "peers.json").read_text())
     with multiprocessing.get_context("spawn").Pool(options.jobs) as pool:
         pending, seconds = [], []
@@ -77,7 +90,9 @@ def main():
             peers = {name: peer for name, peer in recorded[task.name].items() if options.peer in (None, name)}
             spread = f"nll ± {np.std(nll, ddof=1) / len(nll) ** 0.5:.3f}" if options.all_splits else ""
             gap = compare(nll, peers) if peers else ""
-            print(f"{task.name:17}{gap:38}{means}  {spread} {dict(collections.Counter(families))}", flush=True)
+            print(
+                f"{task.name:17}{gap:38}{means}  {spread} {dict(collections.Counter(families))}", flush=True
+            )
             seconds.append(np.mean([result["seconds"] for result in results]))
     print(f"geometric mean of the fits' CPU seconds: {np.exp(np.mean(np.log(seconds))):.2f}")
 

@@ -57,4 +57,6 @@ def read_tasks(folder, only=None):
     for task in json.loads((Path(folder) / "tasks.json").read_text()):
         if task["kind"] != "censored" and (not only or task["name"].startswith(tuple(only))):
             basics = [task[key] for key in ("name", "file", "target", "kind")]
-            yield Task(Path(folder), *basics, tuple(task["categorical"]), task.get("exposure"), task.get("splits"))
+            yield Task(
+                Path(folder), *basics, tuple(task["categorical"]), task.get("exposure"), task.get("splits")
+            )

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from likelynet import families
+    from likelynet.diagnostics import evaluate
     from likelynet.families import family
     from likelynet.families.advice import explain, recommend
     from likelynet.nn import Head, Loss, nll
@@ -17,6 +18,7 @@ __all__ = [
     "Loss",
     "Regressor",
     "crps_scorer",
+    "evaluate",
     "explain",
     "families",
     "family",
@@ -28,6 +30,7 @@ __all__ = [
 
 # Imported on first use: `likelynet --help` needs no PyTorch, and the PyTorch layer no scikit-learn.
 _HOMES = {
+    "diagnostics": ("evaluate",),
     "families": ("family",),
     "families.advice": ("explain", "recommend"),
     "nn": ("Head", "Loss", "nll"),

@@ -179,7 +179,9 @@ def _for_rows(y: np.ndarray) -> Advice:
     ties = np.mean(y[:, 0] == y[:, 1]) > 0.1 and not np.all(y == np.floor(y))
     if width == 2 and np.all(y[:, 0] <= y[:, 1]) and (ties or np.isinf(y).any()):
         name = "weibull" if np.all(y[:, 1] > 0) and np.all((y[:, 0] >= 0) | np.isinf(y[:, 0])) else "normal"
-        return _advice("censored values", name, None, f"its rows look like bounds; wrap it as Censored({name!r})")
+        return _advice(
+            "censored values", name, None, f"its rows look like bounds; wrap it as Censored({name!r})"
+        )
     if not np.isfinite(y).all():
         raise ValueError(
             f"{(~np.isfinite(y)).sum()} cells of y are missing or infinite. Ask for each column alone; "

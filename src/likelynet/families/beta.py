@@ -23,8 +23,10 @@ def regularised_beta(a: Tensor, b: Tensor, x: Tensor, rest: Tensor, upper: bool)
     if upper:
         a, b, x, rest = b, a, rest, x
     # betaincc is many times slower than betainc, which is as good unless x has lost the digits of 1 − x.
-    a, b, x, rest = torch.broadcast_tensors(a, b, x, rest)
-    tail, rounded = special("betainc", a, b, x), (rest < 1e-3) & (1 - x != rest)
+    tail, rounded = special("betainc", a, b, x), (rest < 1e-5) & (1 - x != rest)
+    if not rounded.any():
+        return tail
+    a, b, rest, rounded = torch.broadcast_tensors(a, b, rest, rounded)
     return tail.masked_scatter(rounded, special("betaincc", b[rounded], a[rounded], rest[rounded]))
 
 

@@ -15,6 +15,8 @@ from likelynet.numerics.columns import TensorColumns
 
 _HEAPED = 0.01  # the share of rows on one value, from which it counts as a heap
 _ROWS_FOR_MIXTURES = 500
+# One of their tails falls so fast that a single unforeseen row can cost thousands of nats.
+_THIN_TAILED, _ROWS_FOR_THIN_TAILS = ("gumbel", "weibull", "inverse_gaussian", "sinh_arcsinh"), 300
 _LARGEST_COUNT = 1000  # a median above this is an amount that happens to be whole
 _REAL = ("normal", "student_t", "laplace", "logistic", "gumbel", "sinh_arcsinh")
 _POSITIVE = ("gamma", "lognormal", "weibull", "inverse_gaussian")
@@ -34,7 +36,10 @@ class Candidates(NamedTuple):
         """Those whose support holds these further rows."""
         columns = TensorColumns(target)
         return Candidates(
-            *([f for f in own if f.accepts(TensorColumns(target.new_zeros(f.n_outputs)), columns).all()] for own in self)
+            *(
+                [f for f in own if f.accepts(TensorColumns(target.new_zeros(f.n_outputs)), columns).all()]
+                for own in self
+            )
         )
 
 
@@ -56,11 +61,15 @@ def _named(*names: str | Family) -> list[Family]:
 def for_target(y: np.ndarray, *, exposure: bool = False) -> Candidates:
     """For one finite number per row. Every candidate has a finite mean; within a list, simpler ones come first."""
     found = _for_values(y)
+    if len(y) < _ROWS_FOR_THIN_TAILS:
+        found = Candidates(*([family for family in own if family.name not in _THIN_TAILED] for own in found))
     if not exposure:
         return found
     able = [family for family in found.families if family.takes_exposure]
     if not able and y.min() < 0:
-        raise ValueError(f"an exposure needs a target of counts or amounts, but the target goes down to {y.min():g}")
+        raise ValueError(
+            f"an exposure needs a target of counts or amounts, but the target goes down to {y.min():g}"
+        )
     return Candidates(able or _named("gamma" if y.min() > 0 else "zero_inflated_gamma"), [])
 
 
@@ -82,20 +91,28 @@ def _for_values(y: np.ndarray) -> Candidates:
         count = _named("poisson", "negative_binomial")
         count += _named("zero_inflated_poisson", "zero_inflated_negative_binomial") if low == 0 else []
         count += _named("com_poisson") if low <= 1 and y.var() < 1.5 * y.mean() else []
-        count += [Mixture("negative_binomial", 2)] if low <= 1 and len(y) >= 4 * _ROWS_FOR_MIXTURES and high > 10 else []
+        count += (
+            [Mixture("negative_binomial", 2)]
+            if low <= 1 and len(y) >= 4 * _ROWS_FOR_MIXTURES and high > 10
+            else []
+        )
         others = _named("normal", "student_t", *(_POSITIVE[:2] if low > 0 else ()))
         return Candidates(count, others) if low <= 1 else Candidates(real, [*count, *others[2:]])
     ends = np.mean((y == 0) | ((y == 1) & (high == 1)))
     if low >= 0 and high <= 1:
-        bases = _named("beta", "logit_normal", *mixtures(("beta", 2), beside=(0, 1)))
+        bases = _named("beta", "logit_normal", *mixtures(("beta", 3), beside=(0, 1)))
         if not ends:
             return Candidates(real, [*bases, *_named(*_POSITIVE)])
         inflated = _named("inflated_beta", *(Inflated(base, (0, 1)) for base in bases[1:]))
-        return Candidates(inflated, []) if ends >= _HEAPED else Candidates(real, inflated)
+        # On a grid that happens to end at 0 or 1, the end is no more common than other values.
+        heaped = ends >= _HEAPED and ((low, high) == (0, 1) or ends * len(y) > 2 * np.sort(counts)[-2])
+        return Candidates(inflated, []) if heaped else Candidates(real, inflated)
     if low == 0 and ends >= _HEAPED and counts[0] > 1:
         others = [Inflated(base) for base in ("weibull", *mixtures(("lognormal", 2), beside=(0,)))]
         return Candidates(_named("zero_inflated_gamma", "zero_inflated_lognormal", "tweedie", *others), [])
-    return Candidates(real, _named(*_POSITIVE, *mixtures(("lognormal", 2))) if low > 0 else [])
+    return Candidates(
+        real, _named(*_POSITIVE, *mixtures(("lognormal", 2), ("lognormal", 4))) if low > 0 else []
+    )
 
 
 def for_bounds(y: np.ndarray) -> Candidates:

@@ -37,11 +37,6 @@ class InverseGaussianLaw(Law):
         reflected = 0.5 * torch.exp(-0.5 * near.square()) * torch.special.erfcx(far * math.sqrt(0.5))
         return (normal_cdf(-near) - reflected if upper else normal_cdf(near) + reflected).clamp(0, 1)
 
-    def bracket(self, q: Tensor, upper: bool) -> tuple[Tensor, Tensor]:
-        # The lower tail lies between Φ(near) and the smaller of 2 Φ(near) and 1.
-        score = torch.special.ndtri(q) * (-1 if upper else 1)
-        return self._at_score(torch.special.ndtri((1 - q if upper else q) / 2)), self._at_score(score)
-
     def _at_score(self, near: Tensor) -> Tensor:
         return self.mean_ * torch.exp(2 * torch.asinh(0.5 * near * (self.mean_ / self.shape_).sqrt()))
 

@@ -1,6 +1,7 @@
 """Positive amounts through their logarithm, and proportions through their log-odds."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from likelynet.families.combinators.transformed import Log, Logit, TransformedLaw
+from likelynet.families.laws.rows import by_rows
 from likelynet.families.normal import Normal, NormalLaw, normal_cdf
 from likelynet.families.student_t import StudentT
 
@@ -28,6 +30,33 @@ class LogNormalLaw(TransformedLaw):
         z = torch.where(x > 0, self.base.standardised(torch.where(x > 0, x, 1.0).log()), -1e300)
         beyond = normal_cdf(z - scale) - normal_cdf(-scale * math.sqrt(0.5))
         return x * (2 * normal_cdf(z) - 1) - 2 * self.mean() * beyond
+
+
+@dataclass(frozen=True, eq=False)
+class LogitNormalLaw(TransformedLaw):
+    base: NormalLaw
+
+    def _moment(self, of: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        """Trapezoids over the normal score, spaced to follow the sigmoid of the widest row."""
+
+        def integrate(law: Any, _: Tensor) -> Tensor:
+            widest = law.scale.nan_to_num().max().clamp(2, 200).item()
+            z = torch.linspace(-9, 9, math.ceil(18 * widest), dtype=law.scale.dtype)
+            return of(
+                torch.addcmul(law.loc.unsqueeze(-1), law.scale.unsqueeze(-1), z), (-0.5 * z * z).softmax(0)
+            )
+
+        return by_rows("a numerical moment", integrate, self.base, self.base.loc.new_zeros(()), chunk=2048)
+
+    def mean(self) -> Tensor:
+        return self._moment(lambda x, weights: x.sigmoid() @ weights)
+
+    def variance(self) -> Tensor:
+        def spread(x: Tensor, weights: Tensor) -> Tensor:
+            values = torch.where((x @ weights > 0).unsqueeze(-1), -x, x).sigmoid()
+            return (values - (values @ weights).unsqueeze(-1)).square() @ weights
+
+        return self._moment(spread)
 
 
 @dataclass(frozen=True)
@@ -63,4 +92,5 @@ class LogitNormal(Logit):
     base: Any = field(default=Normal(), init=False, repr=False)
 
     name = "logit_normal"
+    law_type = LogitNormalLaw
     guess_is_best = True

@@ -17,7 +17,8 @@ def register(exports: dict[str, Any]) -> None:
         if (
             isinstance(kind, type)
             and issubclass(kind, Family)
-            and kind.portable is not False and dataclasses.is_dataclass(kind)
+            and kind.portable is not False
+            and dataclasses.is_dataclass(kind)
         ):
             _by_class[kind.__name__] = kind
             if isinstance(vars(kind).get("name"), str):

@@ -94,9 +94,11 @@ class VonMisesLaw(Law):
         turns = (cut / _TURN).round() - (point / _TURN).round()
         return (self._beyond(_wrapped(point)) - self._beyond(_wrapped(cut)) + turns).clamp(0, 1)
 
-    def bracket(self, q: Tensor, upper: bool) -> tuple[Tensor, Tensor]:
-        reach = math.pi * (1 - 1e-15) + 0 * q
-        return self.centre - reach, self.centre + reach
+    def sketch(self) -> tuple[Tensor, Tensor]:
+        return self.centre + _wrapped(self.loc - self.centre), (self.concentration + 0.3).rsqrt()
+
+    def limits(self) -> tuple[Tensor, Tensor]:
+        return self.centre - math.pi * (1 - 1e-15), self.centre + math.pi * (1 - 1e-15)
 
     def quantile(self, q: Tensor, upper: bool) -> Tensor:
         return super().quantile(q, upper).clamp(self.centre - math.pi, self.centre + math.pi)
@@ -135,10 +137,12 @@ class _VonMisesMixture(MixtureLaw):
 
     def mixed(self, axis: int, weights: Tensor | None = None) -> MixtureLaw:
         # One flat mixture, so that every component's circle is cut at the same angle.
-        outer = super().mixed(axis, weights)
-        inner = cast(MixtureLaw, outer.components)
-        flat = inner.components.map(lambda tensor, _: tensor.flatten(-2))
-        return flat.mixed(len(flat.shape) - 1, (outer.weights.unsqueeze(-1) * inner.weights).flatten(-2))
+        flat = super().mixed(axis, weights).flattened()
+        return flat.components.mixed(len(flat.shape), flat.weights)
+
+    def limits(self) -> tuple[Tensor, Tensor]:
+        low, high = self.components.limits()
+        return low[..., 0], high[..., 0]
 
     def variance_parts(self) -> tuple[Tensor, Tensor]:
         within = self.components.variance()
@@ -149,7 +153,7 @@ class _VonMisesMixture(MixtureLaw):
         return super().quantile(q, upper).clamp(self.mean() - math.pi, self.mean() + math.pi)
 
     def _crps(self, x: Tensor) -> Tensor:
-        return super()._crps(self.mean() + _wrapped(x - self.mean()))
+        return Law._crps(self, self.mean() + _wrapped(x - self.mean()))
 
 
 @dataclass(frozen=True)

@@ -51,10 +51,14 @@ def evaluate(
     return _run_kernel(raw, call, with_gradient=False)[0]
 
 
-def loss_and_gradient(formula: Formula, raw: Tensor, target: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor]:
+def loss_and_gradient(
+    formula: Formula, raw: Tensor, target: Tensor, weight: Tensor | None
+) -> tuple[Tensor, Tensor]:
     """Each row's weighted loss and its gradient, outside autograd, for callers that have checked their data."""
     if formula.fused and can_inspect(raw):
-        losses, gradient, _ = _run_kernel(raw.detach(), (formula, target, weight, None, "none"), with_gradient=True)
+        losses, gradient, _ = _run_kernel(
+            raw.detach(), (formula, target, weight, None, "none"), with_gradient=True
+        )
         return losses, cast(Tensor, gradient)
     with torch.enable_grad():
         raw = raw.detach().requires_grad_()
@@ -107,7 +111,11 @@ def _run_kernel(raw: Tensor, call: Call, with_gradient: bool) -> tuple[Tensor, T
     factor = 1 / weight_sum if reduction == "mean" and weight_sum else 1.0
     loss = loss_sum * factor / divisor
     # The quicker constructor refuses a number that overflows its type.
-    return torch.scalar_tensor(loss, dtype=raw.dtype, device=_CPU) if abs(loss) < 3e38 else raw.new_tensor(loss), gradient, factor
+    return (
+        torch.scalar_tensor(loss, dtype=raw.dtype, device=_CPU) if abs(loss) < 3e38 else raw.new_tensor(loss),
+        gradient,
+        factor,
+    )
 
 
 def _cpu_kernel(*specialisation: Any) -> Any:

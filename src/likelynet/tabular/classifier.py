@@ -8,15 +8,23 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags, column_or_1d
 from torch import Tensor
 
-from likelynet.families import registry
+from likelynet.families import Family, registry
 from likelynet.families.candidates import Candidates
 from likelynet.families.core.supports import Interval
 from likelynet.tabular import targets
 from likelynet.tabular.estimator import Model, NetworkModel
 from likelynet.tabular.fitting.procedure import Choice
 from likelynet.tabular.inputs.table import is_missing, label_of
+from likelynet.tabular.predictions import Predictions
 
 MOST_CLASSES = 10_000
+
+
+def takes_classes(family: Family) -> bool:
+    yes_or_no = isinstance(family.support, Interval)
+    return (
+        family.cellwise and not family.has_unit("location") and (yes_or_no or 1 in family.support.widths(3))
+    )
 
 
 class ClassModel(ClassifierMixin, Model):
@@ -26,25 +34,37 @@ class ClassModel(ClassifierMixin, Model):
     multilabel_: bool
 
     def _learn_classes(self, y: Any, weight: np.ndarray) -> None:
-        if np.ndim(y) == 2 and np.shape(y)[1] == 1:
+        if np.asarray(y).shape[1:] == (1,):
             column_or_1d(np.asarray(y), warn=True)
         labels = targets.as_array(y, len(weight))
         self.multilabel_ = labels.ndim == 2
         if self.multilabel_:
             self.classes_ = np.arange(labels.shape[1])
             return
-        distinct = list(dict.fromkeys(labels[weight > 0].tolist())) if labels.dtype == object else np.unique(labels[weight > 0])
+        distinct = (
+            list(dict.fromkeys(labels[weight > 0].tolist()))
+            if labels.dtype == object
+            else np.unique(labels[weight > 0]).tolist()
+        )
         if any(is_missing(label) or label in (np.inf, -np.inf) for label in distinct):
-            missing = np.array([is_missing(v) or v in (np.inf, -np.inf) for v in labels.tolist()]) & (weight > 0)
-            raise ValueError(f"{missing.sum()} of {len(labels)} labels in y are NaN, missing or infinite, such as the one at position {missing.argmax()}; drop those rows")
+            missing = np.array([is_missing(v) or v in (np.inf, -np.inf) for v in labels.tolist()]) & (
+                weight > 0
+            )
+            raise ValueError(
+                f"{missing.sum()} of {len(labels)} labels in y are NaN, missing or infinite, such as the one at position {missing.argmax()}; drop those rows"
+            )
         if odd := [label for label in distinct if isinstance(label, float | np.floating) and label % 1]:
-            raise ValueError(f"y holds continuous values such as {odd[0]:g}, not labels (Unknown label type); use Regressor")
+            raise ValueError(
+                f"y holds continuous values such as {odd[0]:g}, not labels (Unknown label type); use Regressor"
+            )
         if not 2 <= len(distinct) <= MOST_CLASSES:
-            problem = f"only one class, {distinct[0]!r}" if len(distinct) < 2 else f"{len(distinct):,} classes"
+            problem = (
+                f"only one class, {distinct[0]!r}" if len(distinct) < 2 else f"{len(distinct):,} classes"
+            )
             raise ValueError(f"y has {problem}; a classifier takes from 2 to {MOST_CLASSES:,} classes")
-        order = getattr(getattr(y, "dtype", None), "categories", None)
-        if order is not None and getattr(y.dtype, "ordered", True) and not callable(order) and self._keeps_order:
-            distinct = sorted(distinct, key=list(order).index)
+        dtype: Any = getattr(y, "dtype", None)
+        if self._keeps_order and (getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum"):
+            distinct = sorted(distinct, key=list(dtype.categories).index)
         else:
             distinct = sorted(distinct, key=lambda label: (isinstance(label, str), label))
         self.classes_ = np.array(distinct, dtype=labels.dtype)
@@ -70,8 +90,7 @@ class ClassModel(ClassifierMixin, Model):
             wanted = "bernoulli" if self.multilabel_ or count == 2 else "categorical"
         family = registry.family(wanted)
         yes_or_no = isinstance(family.support, Interval)
-        usable = family.cellwise and family.support.widths(3)[0] == (3 if yes_or_no else 1) and not family.has_unit("location")
-        if not usable or (yes_or_no and count > 2 and not self.multilabel_) or (self.multilabel_ and not yes_or_no):
+        if not takes_classes(family) or (not yes_or_no if self.multilabel_ else yes_or_no and count > 2):
             raise ValueError(
                 f"{family.name} does not suit these {count} classes; use 'bernoulli' for two classes or several "
                 "labels, and 'categorical' or 'ordinal' for more"
@@ -80,7 +99,9 @@ class ClassModel(ClassifierMixin, Model):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """(rows, classes), in the order of `classes_`. With several labels, the probability of each."""
-        predictions = self.predict_distribution(X)
+        return self.probabilities(self.predict_distribution(X))
+
+    def probabilities(self, predictions: Predictions) -> np.ndarray:
         if self.multilabel_:
             return predictions.mean
         if self.family_.n_outputs == 1:
@@ -90,7 +111,9 @@ class ClassModel(ClassifierMixin, Model):
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest class."""
         probabilities = self.predict_proba(X)
-        return (probabilities > 0.5).astype(int) if self.multilabel_ else self.classes_[probabilities.argmax(1)]
+        return (
+            (probabilities > 0.5).astype(int) if self.multilabel_ else self.classes_[probabilities.argmax(1)]
+        )
 
 
 class Classifier(ClassModel, NetworkModel):

@@ -20,7 +20,7 @@ from likelynet.tabular.fitting.procedure import Choice, Procedure, deadline_afte
 from likelynet.tabular.fitting.rows import Rows
 from likelynet.tabular.fitting.training import Progress
 from likelynet.tabular.inputs.features import Features
-from likelynet.tabular.inputs.table import Table
+from likelynet.tabular.inputs.table import Kind, Table
 from likelynet.tabular.predictions import Predictions
 
 FEWEST_ROWS = 3
@@ -30,8 +30,9 @@ class Model(BaseEstimator):
     """Anything that predicts a distribution for each row of a table."""
 
     family_: Family
+    roles_: dict[str, Any]  # for a model that the command line fitted, the columns that were not features
 
-    def _raw(self, X: Any) -> tuple[Tensor, np.ndarray | None]:
+    def _raw(self, X: Any, constant: bool = False) -> tuple[Tensor, np.ndarray | None]:
         """Raw outputs (rows, members, n_outputs) in the target's units, and each row's exposure."""
         raise NotImplementedError
 
@@ -54,8 +55,21 @@ class Model(BaseEstimator):
         """Each row's whole distribution. For successes out of trials, `trials` is 1 unless it is given."""
         self._require_fitted()
         raw, exposure = self._raw(X)
-        exposure, trials = (None if values is None else np.reshape(values, (-1, 1)) for values in (exposure, trials))
+        exposure, trials = (
+            None if values is None else np.reshape(values, (-1, 1)) for values in (exposure, trials)
+        )
         return Predictions(self.family_.distribution(raw, exposure, trials=trials, members=True))
+
+    def constant_distribution(self, X: Any) -> Predictions:
+        """What the family predicts without the features, as fitted to the training rows."""
+        raw, exposure = self._raw(X, constant=True)
+        return Predictions(
+            self.family_.distribution(raw, None if exposure is None else exposure[:, None], members=True)
+        )
+
+    def input_columns(self) -> dict[str, tuple[Kind, list[str]]]:
+        """The kind of each column that the model reads, and the labels that it knows there."""
+        raise NotImplementedError
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as one safetensors file, which `likelynet.load` opens."""
@@ -114,9 +128,18 @@ class NetworkModel(Model):
 
     def _adopt(self, fitted: Self, procedure: Procedure, choice: Choice) -> Self:
         outcome = procedure.run(choice)
-        vars(self).clear()
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
         vars(self).update(vars(fitted))
-        self.network_, self.family_, self.units_, self.leaderboard_, self.history_, self.held_out_ = outcome
+        (
+            self.network_,
+            self.family_,
+            self.units_,
+            self.constant_,
+            self.leaderboard_,
+            self.history_,
+            self.held_out_,
+        ) = outcome
         return self
 
     def _prepare(
@@ -125,12 +148,18 @@ class NetworkModel(Model):
         seed, device = self._checked_settings()
         deadline, table = deadline_after(self.time_limit), Table(X)
         if table.rows < FEWEST_ROWS or not table.width:
-            raise ValueError(f"X has {table.rows} sample(s) and {table.width} feature(s); a fit needs {FEWEST_ROWS} rows and a column")
+            raise ValueError(
+                f"X has {table.rows} sample(s) and {table.width} feature(s); a fit needs {FEWEST_ROWS} rows and a column"
+            )
         weight = targets.as_weights(sample_weight, table.rows)
         target, choice = self._choose(y, weight)
+        if hasattr(y, "columns") or isinstance(getattr(y, "name", None), str):
+            self.target_names_ = list(map(str, y.columns)) if hasattr(y, "columns") else [y.name]
         kept = np.flatnonzero(weight)
         if len(kept) < FEWEST_ROWS:
-            raise ValueError(f"only {len(kept)} sample(s) have a weight above zero; a fit needs {FEWEST_ROWS} rows")
+            raise ValueError(
+                f"only {len(kept)} sample(s) have a weight above zero; a fit needs {FEWEST_ROWS} rows"
+            )
         self.n_features_in_, self.weight_unit_ = table.width, float(weight[kept].mean())
         if table.names is not None:
             self.feature_names_in_ = np.array(table.names, dtype=object)
@@ -139,10 +168,15 @@ class NetworkModel(Model):
             raise ValueError(f"{choice.first.name} takes no exposure; count families, gamma and tweedie do")
         table = table.subset(kept)
         exposure = self._exposure(table, np.arange(table.width))
-        rows = new_rows(np.zeros((len(kept), 0), np.float32), target[kept], weight[kept] / self.weight_unit_, exposure)
+        rows = new_rows(
+            np.zeros((len(kept), 0), np.float32), target[kept], weight[kept] / self.weight_unit_, exposure
+        )
         listed = [self.categorical] if isinstance(self.categorical, str | int) else self.categorical
         categorical = {table.position(key, "categorical") for key in (() if listed is None else listed)}
-        kinds = [None if k == self.exposure_column_ else "category" if k in categorical else table.kind(k) for k in range(table.width)]
+        kinds = [
+            None if k == self.exposure_column_ else "category" if k in categorical else table.kind(k)
+            for k in range(table.width)
+        ]
 
         def scores() -> np.ndarray:
             return Objective.of(choice.first, rows, exposed=exposure is not None).scores(rows)
@@ -166,8 +200,12 @@ class NetworkModel(Model):
     def _checked_settings(self) -> tuple[int, torch.device]:
         if self.preset not in PRESETS:
             raise ValueError(f"preset must be one of {PRESETS}, not {self.preset!r}")
-        if self.time_limit is not None and not (isinstance(self.time_limit, numbers.Real) and self.time_limit > 0):
-            raise ValueError(f"time_limit must be a positive number of seconds or None, not {self.time_limit!r}")
+        if self.time_limit is not None and not (
+            isinstance(self.time_limit, numbers.Real) and self.time_limit > 0
+        ):
+            raise ValueError(
+                f"time_limit must be a positive number of seconds or None, not {self.time_limit!r}"
+            )
         try:
             device = torch.empty(0, device=self.device).device
         except (AssertionError, RuntimeError, TypeError) as error:
@@ -203,6 +241,20 @@ class NetworkModel(Model):
             raise ValueError("the features, the network and the family do not match")
         self.family_.in_units(network.predict(torch.zeros(1, features.n_channels)).double(), self.units_)
 
+    def input_columns(self) -> dict[str, tuple[Kind, list[str]]]:
+        if not hasattr(self, "feature_names_in_"):
+            raise ValueError("the model was fitted on columns without names; refit it on a data frame")
+        levels = dict(zip(self.features_.columns("category"), self.features_.levels, strict=True))
+        return {
+            name: (
+                kind or "number",
+                [label for label in levels[k].labels if label is not None] if k in levels else [],
+            )
+            for k, (name, kind) in enumerate(
+                zip(self.feature_names_in_.tolist(), self.features_.kinds, strict=True)
+            )
+        }
+
     def _positions(self, table: Table) -> np.ndarray:
         """Where each training column is: by name where both tables have names, and otherwise in order."""
         names = getattr(self, "feature_names_in_", None)
@@ -223,9 +275,13 @@ class NetworkModel(Model):
         refuse_rows(~(exposure > 0), exposure, problem, "Correct those rows or leave them out.")
         return exposure.numpy()
 
-    def _raw(self, X: Any) -> tuple[Tensor, np.ndarray | None]:
+    def _raw(self, X: Any, constant: bool = False) -> tuple[Tensor, np.ndarray | None]:
         table = Table(X)
         positions = self._positions(table)
+        if constant:
+            return torch.from_numpy(self.constant_).expand(table.rows, 1, -1), self._exposure(
+                table, positions
+            )
         outputs = self.network_.predict(torch.from_numpy(self.features_.transform(table, positions)))
         return self.family_.in_units(outputs.double(), self.units_), self._exposure(table, positions)
 
@@ -234,7 +290,11 @@ def _group_codes(groups: Any, rows: int, kept: np.ndarray) -> np.ndarray:
     labels = np.asarray(groups)
     if labels.shape != (rows,):
         raise ValueError(f"groups has shape {labels.shape}, but needs one label for each of the {rows} rows")
-    codes = np.unique(labels[kept].astype(str) if labels.dtype == object else labels[kept], return_inverse=True)[1]
+    codes = np.unique(
+        labels[kept].astype(str) if labels.dtype == object else labels[kept], return_inverse=True
+    )[1]
     if codes.max() + 1 < FEWEST_ROWS:
-        raise ValueError(f"groups has {codes.max() + 1} different labels; holding groups out needs {FEWEST_ROWS}")
+        raise ValueError(
+            f"groups has {codes.max() + 1} different labels; holding groups out needs {FEWEST_ROWS}"
+        )
     return codes

@@ -52,17 +52,27 @@ def read_file(path: str | os.PathLike[str], families: Sequence[Family] = ()) -> 
         with safetensors.safe_open(path, "numpy") as file:
             header = json.loads(file.metadata()[_KEY])
             version, digest = int(header["format_version"]), header["sha256"]
-            arrays = {name: file.get_tensor(name) for name in file.keys()} if version == FORMAT_VERSION else {}  # noqa: SIM118
+            arrays = (
+                {name: file.get_tensor(name) for name in file.keys()} if version == FORMAT_VERSION else {}
+            )  # noqa: SIM118
     except Exception as error:
-        raise ValueError(f"{path} is not a likelynet model file, or is incomplete; copy it again, or refit") from error
+        raise ValueError(
+            f"{path} is not a likelynet model file, or is incomplete; copy it again, or refit"
+        ) from error
     if version != FORMAT_VERSION:
-        raise ValueError(f"{path} has model format {version}, and this likelynet reads {FORMAT_VERSION}; upgrade likelynet")
+        raise ValueError(
+            f"{path} has model format {version}, and this likelynet reads {FORMAT_VERSION}; upgrade likelynet"
+        )
     if digest != _digest(arrays):
         raise ValueError(f"{path} is damaged: its checksum does not match; copy it again, or refit")
     try:
-        return _unpack(json.loads(arrays["description"].tobytes()), arrays, {family.name: family for family in families})
+        return _unpack(
+            json.loads(arrays["description"].tobytes()), arrays, {family.name: family for family in families}
+        )
     except _MissingFamilyError as error:
-        raise ValueError(f"{path} uses your own family {error}; open it with load(path, families=[that_family])") from None
+        raise ValueError(
+            f"{path} uses your own family {error}; open it with load(path, families=[that_family])"
+        ) from None
     except Exception as error:
         raise ValueError(f"{path} does not describe a valid model ({error!r}); refit it") from error
 
@@ -81,7 +91,13 @@ def load(path: str | os.PathLike[str], *, families: Sequence[Family] = ()) -> An
     content = read_file(path, families)
     try:
         model = _MODELS[content["model"]](**content["options"])
-        vars(model).update({name: value for name, value in content["fitted"].items() if name.endswith("_") and name[0] != "_"})
+        vars(model).update(
+            {
+                name: value
+                for name, value in content["fitted"].items()
+                if name.endswith("_") and name[0] != "_"
+            }
+        )
         model.check_consistency()
     except Exception as error:
         raise ValueError(f"{path} does not describe a valid model ({error!r}); refit it") from error
@@ -99,14 +115,22 @@ def _pack(value: Any, arrays: Arrays) -> Any:
     """Plain JSON values stay as they are; any other becomes {"its kind": its content}."""
     if isinstance(value, np.generic):
         value = value.item()
-    if value is None or isinstance(value, bool | int | str) or (isinstance(value, float) and math.isfinite(value)):
+    if (
+        value is None
+        or isinstance(value, bool | int | str)
+        or (isinstance(value, float) and math.isfinite(value))
+    ):
         return value
     if isinstance(value, float):
         return {"float": repr(value)}
     if isinstance(value, Family):
         return {"family": registry.describe(value)}
     if isinstance(value, Ensemble):
-        return {"network": _pack([value.shape, {k: v.cpu().numpy() for k, v in value.state_dict().items()}], arrays)}
+        return {
+            "network": _pack(
+                [value.shape, {k: v.cpu().numpy() for k, v in value.state_dict().items()}], arrays
+            )
+        }
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         arrays[name := f"array{len(arrays)}"] = np.array(value, order="C")
         return {"array": name}
@@ -121,8 +145,16 @@ def _pack(value: Any, arrays: Arrays) -> Any:
         return str(value)
     if hasattr(value, "__iter__") and not isinstance(value, bytes):
         items = [_pack(item, arrays) for item in value]
-        return {"leaderboard": items} if isinstance(value, Leaderboard) else {"tuple": items} if isinstance(value, tuple) else items
-    raise TypeError(f"a model file cannot hold {value!r}, a {type(value).__name__}; use text or numbers as labels")
+        return (
+            {"leaderboard": items}
+            if isinstance(value, Leaderboard)
+            else {"tuple": items}
+            if isinstance(value, tuple)
+            else items
+        )
+    raise TypeError(
+        f"a model file cannot hold {value!r}, a {type(value).__name__}; use text or numbers as labels"
+    )
 
 
 def _unpack(value: Any, arrays: Arrays, families: dict[str, Family]) -> Any:
@@ -142,7 +174,9 @@ def _unpack(value: Any, arrays: Arrays, families: dict[str, Family]) -> Any:
         # Text is padded to its longest item, so one long label among many could ask for any amount of memory.
         compact = kind == "text" and len(content) * max(map(len, content), default=0) < 1e7
         return np.array(content, dtype=str if compact else object)
-    return {"float": float, "dict": dict, "tuple": tuple, "leaderboard": Leaderboard, "network": _network}[kind](content)  # type: ignore[operator]
+    return {"float": float, "dict": dict, "tuple": tuple, "leaderboard": Leaderboard, "network": _network}[
+        kind
+    ](content)  # type: ignore[operator]
 
 
 class _Supplied(dict[str, Family]):

@@ -25,14 +25,17 @@ class Shape(NamedTuple):
 class Ensemble(nn.Module):
     """Channels (rows, channels), or (members, rows, channels), to outputs (members, rows, outputs)."""
 
+    limits: Tensor  # the lowest and highest outputs that `predict` gives
+
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.shape = shape
         self.basis = Basis(shape.inputs, shape.indicators)
         sizes = list(itertools.pairwise([shape.inputs, *[shape.width] * shape.depth, shape.outputs]))
+        self.register_buffer("limits", torch.zeros(2, shape.outputs))
         self.gates = nn.Parameter(torch.ones(shape.members, shape.gates))
-        self.weights = nn.ParameterList(torch.zeros(shape.members, *size) for size in sizes)
-        self.biases = nn.ParameterList(torch.zeros(shape.members, 1, size) for _, size in sizes)
+        self.weights = nn.ParameterList(torch.zeros(shape.members, after, before) for before, after in sizes)
+        self.biases = nn.ParameterList(torch.zeros(shape.members, size, 1) for _, size in sizes)
 
     @torch.no_grad()
     def initialize(self, basis: Basis, gates: Tensor, generator: torch.Generator) -> None:
@@ -47,16 +50,21 @@ class Ensemble(nn.Module):
     def layers(self) -> list[tuple[Tensor, Tensor]]:
         # Gating the weights, not the inputs, spares the backward pass a product as large as the forward one.
         first, *others = self.weights
-        gated = first * self.gates.index_select(1, self.basis.gate).unsqueeze(-1)
+        gated = first * self.gates.index_select(1, self.basis.gate).unsqueeze(1)
         return list(zip([gated, *others], self.biases, strict=True))
 
     def forward(self, channels: Tensor, layers: list[tuple[Tensor, Tensor]] | None = None) -> Tensor:
-        hidden = self.basis(channels).expand(self.shape.members, -1, -1)
-        for depth, (weight, bias) in enumerate(layers or self.layers()):
-            if depth:
-                hidden = nn.functional.silu(hidden, inplace=not hidden.requires_grad)
-            hidden = torch.baddbmm(bias, hidden, weight)
-        return hidden
+        # Rows run along the last axis, which makes the first layer one large product and the last a wide one.
+        inputs, ((weight, bias), *later) = self.basis(channels).mT, layers or self.layers()
+        if inputs.ndim == 2:
+            hidden = torch.addmm(bias.flatten(0, 1), weight.flatten(0, 1), inputs).unflatten(
+                0, bias.shape[:2]
+            )
+        else:
+            hidden = torch.baddbmm(bias, weight, inputs)
+        for weight, bias in later:
+            hidden = torch.baddbmm(bias, weight, nn.functional.silu(hidden, inplace=not hidden.requires_grad))
+        return hidden.mT
 
     @torch.no_grad()
     def predict(self, channels: Tensor) -> Tensor:
@@ -68,4 +76,4 @@ class Ensemble(nn.Module):
             block = channels[start : start + step].to(device)
             padded = nn.functional.pad(block, (0, 0, 0, -len(block) % _BLOCK))
             result[start : start + step] = self(padded, layers)[:, : len(block)].transpose(0, 1)
-        return result
+        return result.clamp_(*self.limits.cpu())

@@ -31,16 +31,19 @@ class NumericModel(RegressorMixin, Model):
         predictions, levels = self.predict_distribution(X), np.asarray(quantiles, dtype=float)
         if levels.ndim > 1 or not np.all((levels >= 0) & (levels <= 1)):
             raise ValueError(f"quantiles must be numbers from 0 to 1, such as [0.1, 0.5]; got {quantiles!r}")
-        return np.stack([predictions.icdf(q) for q in levels], -1) if levels.ndim else predictions.icdf(levels)
+        return (
+            np.stack([predictions.icdf(q) for q in levels], -1) if levels.ndim else predictions.icdf(levels)
+        )
 
     def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
         """(rows, 2): the equal-tailed interval that holds the target with probability `level`."""
         if not 0 < level < 1:
             raise ValueError(f"level must be between 0 and 1, such as 0.9; got {level!r}")
-        predictions, tail = self.predict_distribution(X), self._tail(level)
+        predictions, tail = self.predict_distribution(X), self.interval_tail(level)
         return np.stack([predictions.icdf(tail), predictions.isf(tail)], -1)
 
-    def _tail(self, level: float) -> float:
+    def interval_tail(self, level: float) -> float:
+        """The probability that an interval leaves out on each side."""
         scores = getattr(self, "conformal_scores_", None)
         if scores is None:
             return (1 - level) / 2
@@ -57,14 +60,18 @@ class NumericModel(RegressorMixin, Model):
         predictions = self.predict_distribution(X)
         target = self.encode_target(y, len(predictions))
         if target.shape[1] != 1 or not len(target):
-            raise ValueError(f"calibrate needs one observed value for each row, but y has shape {tuple(target.shape)}")
+            raise ValueError(
+                f"calibrate needs one observed value for each row, but y has shape {tuple(target.shape)}"
+            )
         if outside := int(np.sum(~np.isfinite(predictions.log_prob(target)))):
             raise ValueError(
                 f"{outside} of {len(target)} targets are missing or outside the support of {self.family_.name} "
                 f"({self.family_.support}), where no interval can reach; refit with a family that takes them"
             )
         law, value = predictions.distribution.law, target[:, 0]
-        self.conformal_scores_ = np.sort(law.tail(value, False).minimum(law.tail(value, True) + law.mass(value)).numpy())
+        self.conformal_scores_ = np.sort(
+            law.tail(value, False).minimum(law.tail(value, True) + law.mass(value)).numpy()
+        )
         return self
 
 
@@ -115,11 +122,11 @@ class Regressor(NumericModel, NetworkModel):
     def _choose(self, y: Any, weight: np.ndarray) -> tuple[Tensor, Choice]:
         target = targets.as_numbers(y, len(weight))
         choice = targets.choice_for(self.family, y, target, weight, exposed=self.exposure is not None)
-        if target.shape[1] > 1 and hasattr(y, "columns"):
-            self.target_names_ = list(map(str, y.columns))
         return target, choice
 
     def encode_target(self, y: Any, rows: int | None = None) -> Tensor:
         target, given = super().encode_target(y, rows), list(map(str, getattr(y, "columns", ())))
         known = getattr(self, "target_names_", [])
-        return target[:, [given.index(name) for name in known]] if known and set(known) == set(given) else target
+        return (
+            target[:, [given.index(name) for name in known]] if known and set(known) == set(given) else target
+        )

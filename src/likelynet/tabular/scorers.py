@@ -16,7 +16,9 @@ def unwrapped(estimator: Any, X: Any) -> tuple[Model, Any]:
         elif hasattr(estimator, "best_estimator_"):
             estimator = estimator.best_estimator_
         else:
-            raise TypeError(f"expected a likelynet model or a Pipeline that ends in one, not {type(estimator).__name__}")
+            raise TypeError(
+                f"expected a likelynet model or a Pipeline that ends in one, not {type(estimator).__name__}"
+            )
     return estimator, X
 
 
@@ -33,6 +35,10 @@ def crps_scorer(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> fl
 def _mean(estimator: Any, X: Any, y: Any, sample_weight: Any, method: str) -> float:
     model, X = unwrapped(estimator, X)
     predictions = model.predict_distribution(X)
-    scores = getattr(predictions, method)(model.encode_target(y, len(predictions))).reshape(len(predictions), -1).sum(1)
+    scores = (
+        getattr(predictions, method)(model.encode_target(y, len(predictions)))
+        .reshape(len(predictions), -1)
+        .sum(1)
+    )
     weight = np.ones(len(scores)) if sample_weight is None else np.asarray(sample_weight, dtype=float)
     return float(np.average(scores[weight != 0], weights=weight[weight != 0]))

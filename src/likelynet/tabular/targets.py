@@ -23,7 +23,9 @@ def as_array(y: Any, rows: int | None) -> np.ndarray:
     if values.dtype.kind == "c":
         check_array(values)
     if values.ndim not in (1, 2) or rows not in (None, len(values)):
-        raise ValueError(f"y has shape {values.shape}, but needs one value, or one row of values, for each of X's {rows} rows")
+        raise ValueError(
+            f"y has shape {values.shape}, but needs one value, or one row of values, for each of X's {rows} rows"
+        )
     return column_or_1d(values) if values.shape[1:] == (1,) else values
 
 
@@ -36,7 +38,9 @@ def as_numbers(y: Any, rows: int | None) -> Tensor:
             values = np.array(cells, dtype=object).astype(float).reshape(values.shape)
         except (TypeError, ValueError) as error:
             raise ValueError(f"y must hold numbers ({error}); for labels, use Classifier") from None
-    return torch.from_numpy(np.array(values, dtype=float, order="C")).reshape(len(values), -1 if len(values) else 1)
+    return torch.from_numpy(np.array(values, dtype=float, order="C")).reshape(
+        len(values), -1 if len(values) else 1
+    )
 
 
 def as_weights(sample_weight: Any, rows: int) -> np.ndarray:
@@ -45,11 +49,17 @@ def as_weights(sample_weight: Any, rows: int) -> np.ndarray:
     weight = np.array(sample_weight, dtype=float)
     weight = np.full(rows, weight) if weight.ndim == 0 else weight
     if weight.shape != (rows,):
-        raise ValueError(f"sample_weight has shape {weight.shape}, but needs one value for each of the {rows} rows")
+        raise ValueError(
+            f"sample_weight has shape {weight.shape}, but needs one value for each of the {rows} rows"
+        )
     bad = torch.from_numpy(~((weight >= 0) & (weight < np.inf)))
-    refuse_rows(bad, torch.from_numpy(weight), "weights are negative, infinite or NaN", "Use 0 to leave a row out.")
+    refuse_rows(
+        bad, torch.from_numpy(weight), "weights are negative, infinite or NaN", "Use 0 to leave a row out."
+    )
     if not weight.any():
-        raise ValueError("every sample_weight is zero, so there is nothing to fit; give some rows a positive weight")
+        raise ValueError(
+            "every sample_weight is zero, so there is nothing to fit; give some rows a positive weight"
+        )
     return weight
 
 

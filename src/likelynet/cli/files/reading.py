@@ -25,7 +25,7 @@ def read_table(
     source: str,
     options: ReadOptions,
     *,
-    kinds: Mapping[str, Kind] = MappingProxyType({}),
+    kinds: Mapping[str, Kind | None] = MappingProxyType({}),
     only: Sequence[str] | None = None,
     drop: Sequence[str] = (),
     verbatim: Sequence[str] = (),
@@ -45,7 +45,7 @@ def read_table(
 def _typed(
     cells: Cells,
     options: ReadOptions,
-    kinds: Mapping[str, Kind],
+    kinds: Mapping[str, Kind | None],
     only: Sequence[str] | None,
     drop: Sequence[str],
     verbatim: Sequence[str],

@@ -80,9 +80,16 @@ class InflatedLaw(Law):
             left = torch.where(left >= after, left - self.shares[..., k], left)
         return torch.where(result.isnan(), self.base.quantile((left / share).clamp(max=1), upper), result)
 
-    def bracket(self, q: Tensor, upper: bool) -> tuple[Tensor, Tensor]:
-        exact = self._quantile(q, upper)
-        return exact, exact
+    def _crps(self, x: Tensor) -> Tensor:
+        # A mixture's CRPS is its parts' average, less their weighted squared distances from one another.
+        share = self.shares[..., -1]
+        own = self._at_points(lambda point: (x - point).abs()) + share * self.base.crps(x)
+        to_base = self._at_points(lambda point: self.base.crps(x.new_tensor(point)))
+        between = self._at_points(lambda point: self._at_points(lambda other: abs(point - other)))
+        return torch.where(own.isinf(), own, own - share * to_base - between / 2)
+
+    def sketch(self) -> tuple[Tensor, Tensor]:
+        return self.base.sketch()
 
     def landmarks(self, q: Tensor, upper: bool) -> list[Tensor]:
         points = self.base.landmarks(q, upper)

@@ -37,6 +37,9 @@ class TransformedLaw(Law):
     def _quantile(self, q: Tensor, upper: bool) -> Tensor:
         return self.family.inverse(self.base._quantile(q, upper))
 
+    def sketch(self) -> tuple[Tensor, Tensor]:
+        return self.base.sketch()  # the stretched line is the base's
+
     def mass(self, x: Tensor) -> Tensor:
         return self.base.mass(self.family.forward(x)[0])
 

@@ -13,12 +13,11 @@ from likelynet.families.core.family import Derivation, Family
 from likelynet.families.core.supports import Interval, in_single_precision
 from likelynet.families.core.units import Units
 from likelynet.families.laws import Law
+from likelynet.families.laws.rows import Line
 from likelynet.numerics.columns import Columns, TensorColumns, Value
 from likelynet.numerics.elementary import absolute, constant_like, widen_if
 from likelynet.numerics.special import SHARP
 from likelynet.numerics.tails import Tail
-
-_BISECTIONS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,22 +44,10 @@ class TruncatedLaw(Law):
         )
         return (part.log - family.probability(raw, *family.limits).log).exp().clamp(max=1).squeeze(-1)
 
-    def bracket(self, q: Tensor, upper: bool) -> tuple[Tensor, Tensor]:
-        # Step away from the base's own quantile, or from the limit that it lies beyond, in growing strides.
-        base, (low, high) = self.family.base.law(self.raw), (self.domain.lower, self.domain.upper)
-        start = base.quantile(q, upper).clamp(low, high)
-        stride = base.quantile(q.new_tensor(0.25), True) - base.quantile(q.new_tensor(0.25), False)
-        stride = (stride + 1e-9 * start.abs()).clamp(1e-300, 1e300)
-        ends = []
-        for direction in (-1, 1):
-            end, step = start, stride
-            for _ in range(_BISECTIONS):
-                short = (self.tail(end, upper) - q) * (-direction if upper else direction) < 0
-                if not short.any():
-                    break
-                end, step = torch.where(short, end + direction * step, end).clamp(low, high), 4 * step
-            ends.append(end)
-        return ends[0], ends[1]
+    def sketch(self) -> tuple[Tensor, Tensor]:
+        median = self.family.base.law(self.raw).quantile(self.raw.new_tensor(0.5), False)
+        inside = self.domain.holds(median)
+        return Line(self.domain).stretch(median.where(inside, self.domain.interior)), torch.ones_like(median)
 
 
 @dataclass(frozen=True)

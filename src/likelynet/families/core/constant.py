@@ -9,6 +9,7 @@ from torch import Tensor
 from likelynet.families.core.family import Family
 from likelynet.families.core.loss import exposed, family_loss
 from likelynet.families.core.validation import as_tensor, check_data
+from likelynet.numerics.descent import quasi_newton
 
 _SEARCH_RADIUS = 8.0  # around the guess, in raw units: a constant target has no finite optimum
 _MOST_ROWS = 100_000
@@ -20,7 +21,9 @@ def weighted_moments(values: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     return mean, (weight @ (values - mean).square()).clamp(min=1e-14 * mean.square() + 1e-300)
 
 
-def best_constant(family: Family, target: Any, weight: Any = None, exposure: Any = None, *, tolerance: float = 1e-6) -> Tensor:
+def best_constant(
+    family: Family, target: Any, weight: Any = None, exposure: Any = None, *, tolerance: float = 1e-6
+) -> Tensor:
     """The raw outputs, of shape (n_outputs,), with the least loss on these targets."""
     width = family.n_outputs
     target = as_tensor("target", target).detach().cpu().double()
@@ -49,7 +52,8 @@ def best_constant(family: Family, target: Any, weight: Any = None, exposure: Any
         if len(target) > _MOST_ROWS:
             rows = np.random.default_rng(0).choice(len(target), _MOST_ROWS, replace=False)  # type: ignore[assignment]
         raw = _improve(
-            standard, raw, target[rows], weight[rows], None if exposure is None else exposure[rows], tolerance)
+            standard, raw, target[rows], weight[rows], None if exposure is None else exposure[rows], tolerance
+        )
     return family.in_units(raw, units)
 
 
@@ -75,8 +79,6 @@ def row_gradients(
 def _improve(
     family: Family, start: Tensor, target: Tensor, weight: Tensor, exposure: Tensor | None, tolerance: float
 ) -> Tensor:
-    from scipy.optimize import minimize
-
     weight = weight / weight.sum()
     # Steps are measured in standard errors of one row, which makes the problem about equally steep each way.
     stride = (weight @ row_gradients(family, start, target, exposure)[1].square()).rsqrt().nan_to_num(1.0)
@@ -89,7 +91,5 @@ def _improve(
         return (loss.item(), gradient.numpy()) if (loss + gradient.sum()).isfinite() else (1e30, point)
 
     radius = ((_SEARCH_RADIUS * reach + start.abs() * (start.abs() > 30)) / stride).numpy()
-    options = {"maxfun": 200, "ftol": tolerance**2, "gtol": tolerance}
-    bounds = np.stack([-radius, radius], -1)
-    result = minimize(objective, 0 * radius, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-    return start + stride * torch.from_numpy(result.x)
+    point = quasi_newton(objective, 0 * radius, np.eye(len(radius)), 300, tolerance, radius)[1]
+    return start + stride * torch.from_numpy(point)

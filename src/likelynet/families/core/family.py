@@ -111,11 +111,6 @@ class Family:
     def log_mean_outputs(self) -> tuple[int, ...]:
         return (0,) if self.takes_exposure else ()
 
-    @property
-    def can_spike(self) -> bool:
-        """Whether it has shapes to spare for a narrow peak on a repeated value, with tails for the rest."""
-        return self.n_outputs - len(getattr(self.support, "atoms", ())) > 2
-
     def fits_width(self, n_outputs: int) -> bool:
         return n_outputs == self.n_outputs
 

@@ -50,6 +50,9 @@ class LocationScaleLaw(Law):
     def _quantile(self, q: Tensor, upper: bool) -> Tensor:
         return self.loc + self.scale * (self.standard_isf if upper else self.standard_icdf)(q)
 
+    def sketch(self) -> tuple[Tensor, Tensor]:
+        return self.loc, self.scale
+
     def mean(self) -> Tensor:
         return self.loc + self.scale * self.standard_moments()[0]
 

@@ -1,11 +1,13 @@
 """Call NumPy and SciPy code on tensors, without losing a gradient silently."""
 
-from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+
+_THREADED_SIZE = 8192
 
 
 class _NotDifferentiable(torch.autograd.Function):
@@ -27,16 +29,22 @@ def without_gradient(what: str, result: Tensor, sources: list[Tensor]) -> Tensor
     return result
 
 
-def on_arrays(function: Callable[..., Any], *tensors: Tensor) -> Tensor:
-    with np.errstate(all="ignore"):
-        result = function(*(tensor.detach().cpu().numpy() for tensor in tensors))
-    return without_gradient(
-        f"SciPy's {function.__name__}", torch.from_numpy(np.asarray(result)), list(tensors)
-    )
-
-
 def special(name: str, *tensors: Tensor) -> Tensor:
     """`scipy.special.<name>`, which is imported on first use."""
     import scipy.special
 
-    return on_arrays(getattr(scipy.special, name), *tensors)
+    function, threads = getattr(scipy.special, name), torch.get_num_threads()
+
+    def on_threads(*arrays: np.ndarray) -> np.ndarray:
+        result = np.empty(np.broadcast_shapes(*(array.shape for array in arrays)))
+        if threads == 1 or result.size < _THREADED_SIZE:
+            return function(*arrays, out=result)
+        axis = int(np.argmax(result.shape))
+        pieces = [np.array_split(array, threads, axis) for array in (*np.broadcast_arrays(*arrays), result)]
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(function, *pieces))
+        return result
+
+    with np.errstate(all="ignore"):
+        values = on_threads(*(tensor.detach().cpu().numpy() for tensor in tensors))
+    return without_gradient(f"SciPy's {name}", torch.from_numpy(values), list(tensors))

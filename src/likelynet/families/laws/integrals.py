@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor
 from likelynet.families.laws.rows import Line, by_rows
 
 if TYPE_CHECKING:
-    from likelynet.families.laws.law import Law
+    from likelynet.families.laws.law import Law, MixtureLaw
 
 Integrand = Callable[[Tensor, Tensor], Tensor]
 """A function of the tail probability and of the signed distance from the pivot."""
@@ -22,18 +23,60 @@ _NODES = 12
 _TOLERANCE = 1e-6  # on the last Legendre terms of a panel; its integral is far more accurate
 _MOST_HALVINGS = 20
 _MOST_TERMS = 256  # in one panel of a discrete law, before neighbouring integers share a term
+_REACH = 3.5  # of the trapezoids, in the inverse sinh of spreads from the centre
 _CRPS_LEVELS = (1e-9, 1e-6, 1e-3, 0.1)
 _MOMENT_LEVELS = (1e-30, 1e-20, 1e-13, *_CRPS_LEVELS)
 
 
 def crps(law: Law, x: Tensor) -> Tensor:
     def score(law: Law, x: Tensor) -> Tensor:
-        edges = _edges(law, x, _CRPS_LEVELS[law.domain.discrete :])
+        edges = _edges(law, x, (1e-6, 0.01) if law.domain.discrete else _CRPS_LEVELS)
         # Past the last landmark the squared tail is 1 all the way to x.
         pivot = x.clamp(edges[:, 0], edges[:, -1])
         if law.domain.discrete:
             return (x - pivot).abs() + _sum_squared_tails(law, edges, pivot)
         return (x - pivot).abs() + _integrate(law, edges, pivot, lambda tail, _: tail.square())
+
+    return by_rows("a numerical CRPS", score, law, x, chunk=1024)
+
+
+def mixture_crps(law: MixtureLaw, x: Tensor) -> Tensor:
+    """The components' average CRPS, less the integral of the variance of their CDFs.
+
+    That integrand is smooth, and small where the components are alike, so a few trapezoids are enough.
+    """
+
+    def score(mixture: Any, x: Tensor) -> Tensor:
+        line, (centre, spread) = Line(mixture.domain), mixture.sketch()
+        average = mixture.average(mixture.components.crps(x.unsqueeze(-1)))
+
+        def heights(rows: Tensor, v: Tensor) -> Tensor:
+            part, u = mixture[rows], centre[rows] + spread[rows] * v.sinh().unsqueeze(-1)
+            tails = part.components.tail(line.restore(u).unsqueeze(-1), False)
+            variance = torch.linalg.vecdot(
+                part.weights, (tails - torch.linalg.vecdot(part.weights, tails).unsqueeze(-1)).square_()
+            )
+            return torch.where(
+                variance > 1e-28, variance * line.slope(u) * spread[rows] * v.cosh().unsqueeze(-1), 0.0
+            )
+
+        rows, step = torch.arange(len(x)), _REACH / 8
+        first = heights(rows, torch.arange(-8, 9, dtype=x.dtype) * step)
+        area, change = step * first.sum(0), step * (first[::2].sum(0) - first[1::2].sum(0))
+        beyond = first[0] + first[-1]
+        # Halving the step about squares the error. No component may be narrow enough to slip between points.
+        finest = mixture.components.sketch()[1].amin(-1) / spread
+        for halvings in range(5):
+            rows = ((change.abs() > 2e-5 * (average - area)) | (step > 2 * finest)).nonzero().squeeze(-1)
+            if not len(rows) or halvings == 4:
+                break
+            between = torch.arange(-_REACH + step / 2, _REACH, step, dtype=x.dtype)
+            change, step, settled = torch.zeros_like(area), step / 2, torch.full_like(finest, math.inf)
+            change[rows] = step * sum(heights(rows, v).sum(0) for v in between.split(16)) - area[rows] / 2
+            area, finest = area + change, settled.index_copy(0, rows, finest[rows])
+        result = average - area
+        rough = (beyond > 1e-6 * result).index_fill(0, rows, True)
+        return result.masked_scatter(rough, crps(mixture[rough], x[rough]))
 
     return by_rows("a numerical CRPS", score, law, x, chunk=1024)
 

@@ -6,7 +6,6 @@ import functools
 import math
 from typing import TYPE_CHECKING
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,11 +16,12 @@ if TYPE_CHECKING:
 
 # A tail within rounding error of q counts as reaching it, so that icdf(cdf(k)) is k.
 _ROUNDING = 4e-15
+_MOST_STEPS = 400
 
 
 def invert(law: Law, q: Tensor, upper: bool) -> Tensor:
     method = _search_integers if law.domain.discrete else _find_root
-    return by_rows("a numerical quantile", functools.partial(method, upper=upper), law, q, chunk=32768)
+    return by_rows("a numerical quantile", functools.partial(method, upper=upper), law, q, chunk=8192)
 
 
 def _reaches(tail: Tensor, q: Tensor, upper: bool) -> Tensor:
@@ -56,29 +56,51 @@ def _search_integers(law: Law, q: Tensor, upper: bool) -> Tensor:
 
 
 def _find_root(law: Law, q: Tensor, upper: bool) -> Tensor:
-    from scipy.optimize.elementwise import find_root
+    """Secant steps on the normal score of the tail, which is nearly a straight line on the stretched domain.
 
-    line, wanted = Line(law.domain), torch.special.ndtri(q)
-    result, solved = torch.full_like(q, math.nan), torch.zeros_like(q, dtype=torch.bool)
+    SciPy's root finder would need a bracket first, and that costs more than this whole search.
+    """
+    line, sign = Line(law.domain), -1 if upper else 1
+    wanted = sign * torch.special.ndtri(q)
+    result, rows = torch.full_like(q, math.nan), torch.ones_like(q, dtype=torch.bool)
     for atom in law.domain.atoms:
         point = torch.full_like(q, atom)
         tail, mass = law.tail(point, upper), law.mass(point)
         inside = _reaches(tail, q, upper) & ((tail + mass > q) if upper else (tail - mass < q))
-        result[inside], solved = atom, solved | inside
-
-    def excess(u: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        # Measured in normal scores, most tails are nearly straight lines.
-        index = torch.from_numpy(np.array(rows, dtype=np.int64))
-        tail = law[index].tail(line.restore(torch.from_numpy(np.array(u))), upper)
-        return (torch.special.ndtri(tail).clamp(-40, 40) - wanted[index]).numpy()
-
-    rows = (~solved).nonzero().squeeze(-1)
-    if len(rows):
-        low, high = (line.stretch(end).numpy() for end in law[rows].bracket(q[rows], upper))
-        with np.errstate(all="ignore"):
-            found = find_root(excess, (low, high), args=(rows.numpy(),), tolerances={"fatol": 1e-11})
-        # Both ends have one sign where the root is within rounding error of an end, or beyond the floats.
-        rising = np.asarray(found.f_bracket[0]) * (-1 if upper else 1)
-        root = np.where(found.status == -1, np.where(rising >= 0, low, high), found.x)
-        result[rows] = line.restore(torch.from_numpy(root))
+        result[inside], rows = atom, rows & ~inside
+    centre, spread = law.sketch()
+    low, high = (line.stretch(q.new_tensor(0.0) + end).expand_as(q) for end in law.limits())
+    spread = spread.clamp(min=1e-15 * centre.abs() + 1e-300).clamp(max=1e300)
+    u = (centre + spread * wanted).clamp(low, high)
+    rows = (rows & ~u.isnan()).nonzero().squeeze(-1)
+    state = torch.stack(torch.broadcast_tensors(u, low, high, spread, wanted, u * math.nan, u * math.nan))[
+        :, rows
+    ]
+    law = law if len(rows) == len(q) else law[rows]
+    for step in range(_MOST_STEPS):
+        u, low, high, spread, wanted, last_u, last_miss = state
+        miss = sign * torch.special.ndtri(law.tail(line.restore(u), upper)) - wanted
+        low, high = torch.where(miss < 0, u, low), torch.where(miss > 0, u, high)
+        secant = (u - last_u) / (miss - last_miss)
+        guess = u - miss * (torch.where(secant > 0, secant, math.nan) if step else spread)
+        # A secant step's error is about the product of the last two, if the line is as straight as was sketched.
+        straight = (secant > 0.3 * spread) & (secant < 3 * spread) & (miss.abs() < 1e-5)
+        done = (miss.abs() < 1e-10) | (straight & ((miss * last_miss).abs() < 2e-10))
+        trusted = (
+            (guess > low) & (guess < high) & ((guess - u).abs() < 8 * spread) & (step < 8 or step % 3 > 0)
+        )
+        cautious = torch.where(
+            miss < 0,
+            (u + 4 * spread).minimum(low / 2 + high / 2),
+            (u - 4 * spread).maximum(low / 2 + high / 2),
+        )
+        following = torch.where(trusted, guess, torch.where(done, u, cautious))
+        done |= (following <= low) | (following >= high) | miss.isnan()
+        result[rows] = line.restore(torch.where(miss.isnan(), math.nan, following))
+        state = torch.stack([following, low, high, torch.where(trusted, spread, 4 * spread), wanted, u, miss])
+        if done.all():
+            break
+        if done.any():
+            left = (~done).nonzero().squeeze(-1)
+            rows, state, law = rows[left], state[:, left], law[left]
     return result

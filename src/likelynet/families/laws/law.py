@@ -13,6 +13,7 @@ from torch import Tensor
 
 from likelynet.families.core.supports import Interval
 from likelynet.families.laws import integrals, inversion
+from likelynet.families.laws.rows import Line
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,15 +77,16 @@ class Law:
         """Infinite where a tail is too heavy for its square to be integrated, and otherwise 0."""
         return 0.0
 
-    def bracket(self, q: Tensor, upper: bool) -> tuple[Tensor, Tensor]:
-        """Bounds on the quantile that are cheap to compute."""
-        if type(self)._quantile is not Law._quantile:
-            exact = self._quantile(q, upper)
-            return exact, exact
-        # Cantelli's inequality.
-        odds = q / (1 - q) if upper else (1 - q) / q
-        mean, deviation = self.mean(), self.variance().sqrt()
-        return mean - deviation * odds.sqrt(), mean + deviation / odds.sqrt()
+    def sketch(self) -> tuple[Tensor, Tensor]:
+        """A rough centre and spread on the stretched `Line`, cheap to compute, for searches to start from."""
+        line, mean = Line(self.domain), self.mean()
+        centre = line.stretch(mean)
+        spread = self.variance().sqrt() / line.slope(centre)
+        return centre, spread if line.is_plain else spread.square().log1p().sqrt()
+
+    def limits(self) -> tuple[Tensor | float, Tensor | float]:
+        """Between which values `tail` rises or falls."""
+        return self.domain.lower, self.domain.upper
 
     def landmarks(self, q: Tensor, upper: bool) -> list[Tensor]:
         """Points between which the tail is smooth enough to integrate."""
@@ -193,7 +195,7 @@ class MixtureLaw(Law):
         return self.average(self.components.variance()), between
 
     def _tail(self, x: Tensor, upper: bool) -> Tensor:
-        return self.average(self.components._tail(x.unsqueeze(-1), upper)).clamp(max=1)
+        return torch.linalg.vecdot(self.weights, self.components._tail(x.unsqueeze(-1), upper)).clamp(max=1)
 
     def exp_moment(self, power: float) -> Tensor:
         return self.average(self.components.exp_moment(power))
@@ -212,13 +214,27 @@ class MixtureLaw(Law):
         largest = self.components.largest()
         return largest.amax(-1) if isinstance(largest, Tensor) else largest
 
-    def bracket(self, q: Tensor, upper: bool) -> tuple[Tensor, Tensor]:
-        low, high = self.components.bracket(q.unsqueeze(-1), upper)
-        return low.amin(-1), high.amax(-1)
+    def sketch(self) -> tuple[Tensor, Tensor]:
+        centres, spreads = self.components.sketch()
+        centre = self.average(centres)
+        return centre, self.average(spreads.square() + (centres - centre.unsqueeze(-1)).square()).sqrt()
 
-    def landmarks(self, q: Tensor, upper: bool) -> list[Tensor]:
-        points = torch.cat(self.components.landmarks(q.unsqueeze(-1), upper), -1)
-        return [points.amin(-1), points.amax(-1)]
+    def flattened(self) -> MixtureLaw:
+        """A mixture of mixtures as one mixture."""
+        if not isinstance(self.components, MixtureLaw):
+            return self
+        outer = self.expanded(self.shape)
+        inner = outer.components.flattened()  # type: ignore[attr-defined]
+        inner = inner.expanded((*self.shape, self.weights.shape[-1]))
+        axis = len(self.shape)
+        components = inner.components.map(lambda tensor, _: tensor.flatten(axis, axis + 1))
+        return MixtureLaw(components, (outer.weights.unsqueeze(-1) * inner.weights).flatten(-2))
+
+    def _crps(self, x: Tensor) -> Tensor:
+        flat = self.flattened()
+        if type(flat.components)._crps is Law._crps or self.domain.discrete:
+            return super()._crps(x)
+        return integrals.mixture_crps(flat, x)
 
     def sample(self, generator: torch.Generator | None) -> Tensor:
         draws = self.components.expanded((*self.shape, self.weights.shape[-1])).sample(generator)

@@ -34,9 +34,10 @@ class Line:
 
     def __init__(self, domain: Interval) -> None:
         self.lower, self.upper = domain.lower, domain.upper
+        self.is_plain = math.isinf(self.lower) and math.isinf(self.upper)
 
     def stretch(self, x: Tensor) -> Tensor:
-        if math.isinf(self.lower) and math.isinf(self.upper):
+        if self.is_plain:
             return x.clamp(-1e300, 1e300)
         x = x.clamp(self.lower, self.upper)
         from_lower = (x - self.lower).log() if self.lower > -math.inf else 0.0

@@ -100,12 +100,8 @@ class TabulatedLaw(_DensityLaw):
         whole = (self.areas * (index > panel if upper else index < panel)).sum(-1)
         return without_gradient("a numerical CDF", ((whole + part) / self.areas.sum(-1)).clamp(max=1), [x])
 
-    def bracket(self, q: Tensor, upper: bool) -> tuple[Tensor, Tensor]:
-        areas = self.areas / self.areas.sum(-1, keepdim=True)
-        passed = ((areas.flip(-1) if upper else areas).cumsum(-1) < q.unsqueeze(-1)).sum(-1, keepdim=True)
-        panel = _PANELS - 1 - passed if upper else passed
-        ends = self.points((panel + q.new_tensor([0.0, 1.0])) * (2 * _REACH / _PANELS) - _REACH)[0]
-        return ends[..., 0], ends[..., 1]
+    def sketch(self) -> tuple[Tensor, Tensor]:
+        return self.frame[..., 0], self.frame[..., 1]
 
 
 def _unit_rule(like: Tensor) -> tuple[Tensor, Tensor]:

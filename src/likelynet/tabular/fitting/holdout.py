@@ -4,14 +4,15 @@ Neighbouring members share a block of held-out rows, so each such row is scored 
 rewards members for disagreeing usefully, as the whole ensemble will be, where scoring each alone would not.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.optimize import minimize
 from torch import Tensor
 
+from likelynet.numerics.descent import quasi_newton
 from likelynet.tabular.fitting.objective import Objective
 from likelynet.tabular.fitting.rows import Rows
 from likelynet.tabular.network import Ensemble
@@ -20,6 +21,9 @@ _MOST_ROWS = 24_000
 _MOST_CELLS = 2_000_000
 _PRIOR_ROWS = 8.0  # how firmly a correction is held at none, in rows
 _FEW_OUTPUTS = 24
+_EVALUATIONS = 6
+_MOST_LOST = 0.03
+_TRUSTED_ROWS = 200
 
 
 class Correction(NamedTuple):
@@ -38,6 +42,7 @@ class Verdict(NamedTuple):
     penalised: float  # what checkpoints are compared on
     correction: Correction
     point: np.ndarray
+    curvature: np.ndarray  # the inverse Hessian there, for the next search to start from
 
 
 class Holdout:
@@ -61,44 +66,86 @@ class Holdout:
         self.channels = self.channels.to(network.gates.device)
         layers, step = network.layers(), 256 if self.channels.is_cpu else 8192
         judged = [
-            torch.cat([network(part, layers) for part in self.channels.roll(-k, 0).split(step, 1)], 1).roll(k, 0)
+            torch.cat([network(part, layers) for part in self.channels.roll(-k, 0).split(step, 1)], 1).roll(
+                k, 0
+            )
             for k in range(self.judges)
         ]
         return torch.stack(judged).flatten(1, 2).cpu()[:, self.real]
 
-    def judge(self, objective: Objective, outputs: Tensor, start: np.ndarray | None, effort: int) -> Verdict:
-        """Fit a shift and a stretch for each output.
+    def judge(
+        self, objective: Objective, outputs: Tensor, previous: Verdict | None, *, spread: bool
+    ) -> Verdict:
+        """Search on from the previous verdict's correction. With `spread`, targets are spread over their cells."""
+        fit = _CorrectionFit(self, objective, outputs, spread)
+        none = np.zeros(fit.size)
+        plain = fit.penalised(none)[0]
+        value, point, curvature = plain, none, np.eye(fit.size)
+        if previous is not None:
+            found = quasi_newton(fit.penalised, previous.point, previous.curvature, _EVALUATIONS)
+            value, point, curvature = found if found[0] < plain else (value, point, curvature)
+        return Verdict(
+            plain, value - fit.prior * point @ point, value, fit.correction(point), point, curvature
+        )
 
-        Without them, training would have to stop when the predicted spread starts to overfit, though the
-        centre is often still improving. For classes, this is temperature scaling.
+    def for_all_members(
+        self, objective: Objective, outputs: Tensor, verdict: Verdict, members: int
+    ) -> Correction:
+        """The correction for the whole ensemble, whose disagreement adds more spread than a pair's does.
+
+        It is extrapolated in 1 / members from the corrections for single members and for pairs.
         """
-        target = objective.target(self.rows.target, self.noise).expand(len(outputs), -1, -1).contiguous()
-        centre, width = outputs.mean((0, 1)), outputs.shape[-1]
-        centred, shares = outputs - centre, self.shares.float()
-        prior = _PRIOR_ROWS * self.shares.square().sum().item()
-        pace = 1 / objective.gain.clamp(max=1)
-        many = width > _FEW_OUTPUTS  # then one stretch for all, and no shift
+        fit = _CorrectionFit(self, objective, outputs, spread=False)
+        paired = quasi_newton(fit.penalised, verdict.point, verdict.curvature, _EVALUATIONS)[1]
+        if self.judges == members:
+            return fit.correction(paired)
+        alone = quasi_newton(
+            functools.partial(fit.penalised, mixed=False), paired, verdict.curvature, 2 * _EVALUATIONS
+        )[1]
+        step = (paired - alone) * (1 - 2 / members) * len(self.shares) / (len(self.shares) + _TRUSTED_ROWS)
+        # A single member's wild row can pull its correction anywhere, so the pairs must bear the step out.
+        for _ in range(4):
+            if fit.penalised(paired + step)[0] < fit.penalised(paired)[0] + _MOST_LOST:
+                return fit.correction(paired + step)
+            step = step / 2
+        return fit.correction(paired)
 
-        def correction(point: np.ndarray) -> Correction:
-            values = torch.from_numpy(point).float()
-            stretch, shift = (values.expand(width), 0.0) if many else values.view(2, width)
-            return Correction(1 + stretch, shift * pace - stretch * centre)
 
-        def penalised(point: np.ndarray) -> tuple[float, np.ndarray]:
-            losses, gradient = objective.losses(correction(point).apply(outputs), target, self.rows.exposure, None)
-            mixed = (-losses).logsumexp(0)
-            loss = math.log(len(outputs)) - (self.shares @ mixed.double()).item()
-            gradient = gradient.mul_((-losses - mixed).exp_().mul_(shares).unsqueeze(-1)).nan_to_num_(0, 0, 0)
-            by_stretch = (gradient * centred).sum((0, 1))
-            slopes = by_stretch.sum(0, keepdim=True) if many else torch.cat([by_stretch, gradient.sum((0, 1)) * pace])
-            if not math.isfinite(loss):
-                return 1e30, point
-            return loss + prior * point @ point, slopes.double().numpy() + 2 * prior * point
+class _CorrectionFit:
+    """A shift and a stretch for each output. For classes, that is temperature scaling.
 
-        none = np.zeros(1 if many else 2 * width)
-        plain = penalised(none)[0]
-        bounds = [(-0.9, 0.5)] if many else [(-0.9, 0.5)] * width + [(-3, 3)] * width
-        options = {"maxfun": effort, "maxls": 6, "gtol": 1e-3}
-        found = minimize(penalised, none if start is None else start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-        value, point = (found.fun, found.x) if found.fun < plain else (plain, none)
-        return Verdict(plain, value - prior * point @ point, value, correction(point), point)
+    Without them, training would have to stop when the predicted spread starts to overfit, though the centre is
+    often still improving.
+    """
+
+    def __init__(self, holdout: Holdout, objective: Objective, outputs: Tensor, spread: bool) -> None:
+        self.objective, self.outputs, self.exposure = objective, outputs, holdout.rows.exposure
+        target = objective.target(holdout.rows.target, holdout.noise if spread else None)
+        self.target, self.shares = target.expand(len(outputs), -1, -1).contiguous(), holdout.shares
+        self.centre, width = outputs.mean((0, 1)), outputs.shape[-1]
+        self.centred = outputs - self.centre
+        self.prior = _PRIOR_ROWS * self.shares.square().sum().item()
+        self.pace = 1 / objective.pace
+        self.size = 1 if width > _FEW_OUTPUTS else 2 * width  # many outputs get one stretch, and no shift
+
+    def correction(self, point: np.ndarray) -> Correction:
+        values = torch.from_numpy(point).float()
+        stretch, shift = (values.expand(len(self.centre)), 0.0) if self.size == 1 else values.view(2, -1)
+        return Correction(1 + stretch, shift * self.pace - stretch * self.centre)
+
+    def penalised(self, point: np.ndarray, mixed: bool = True) -> tuple[float, np.ndarray]:
+        losses, gradient = self.objective.losses(
+            self.correction(point).apply(self.outputs), self.target, self.exposure, None
+        )
+        if mixed:
+            log_sum = (-losses).logsumexp(0)
+            row_losses, blame = math.log(len(losses)) - log_sum, (-losses - log_sum).exp_()
+        else:
+            row_losses, blame = losses.mean(0), torch.full_like(losses, 1 / len(losses))
+        loss = (self.shares @ row_losses.double()).item()
+        if not math.isfinite(loss):
+            return 1e30, point
+        gradient = gradient.mul_(blame.mul_(self.shares).unsqueeze(-1)).nan_to_num_(0, 0, 0)
+        by_stretch, by_shift = (gradient * self.centred).sum((0, 1)), gradient.sum((0, 1)) * self.pace
+        slopes = by_stretch.sum(0, keepdim=True) if self.size == 1 else torch.cat([by_stretch, by_shift])
+        return loss + self.prior * point @ point, slopes.double().numpy() + 2 * self.prior * point

@@ -19,6 +19,11 @@ from likelynet.tabular.inputs.features import evenly
 _START_ROWS = 4000
 _SHAPE_PACE = 0.4  # a scale or shape that keeps pace with the mean overfits before the mean is learnt
 _MOST_SCORES = 3
+_REACH = 20.0  # from the start; a factor of e²⁰ is past what single precision can tell from a point
+_REACHES = {"identity": (math.inf, math.inf)} | dict.fromkeys(
+    ["exp", "sigmoid", "1 + sigmoid"], (_REACH, _REACH)
+)
+_REACHES["softmax"] = _REACHES["identity"]
 
 
 @dataclass
@@ -30,6 +35,7 @@ class Objective:
     standard: Family
     start: Tensor
     gain: Tensor
+    limits: Tensor  # the lowest and highest raw outputs
     exposed: Tensor | None  # 1 for the outputs that the log of the exposure is added to
     single: bool  # whether the standardised target can be rounded to single precision
     cell: float = 0.0  # the width over which a rounded target is spread while training, in its own units
@@ -40,25 +46,53 @@ class Objective:
         weight = sample.weight.double() / sample.weight.sum()
         units = family.natural_units(sample.target.squeeze(-1), weight)
         standard, zeros = family.standardised(units), torch.zeros(family.n_outputs)
-        moved = torch.tensor([float(k in family.log_mean_outputs) for k in range(len(zeros))]) if exposed else None
-        objective = Objective(family, units, standard, zeros, zeros, moved, True, cell)
+        moved = (
+            torch.tensor([float(k in family.log_mean_outputs) for k in range(len(zeros))])
+            if exposed
+            else None
+        )
+        objective = Objective(
+            family,
+            units,
+            standard,
+            zeros,
+            zeros,
+            torch.stack([zeros - math.inf, zeros + math.inf]),
+            moved,
+            True,
+            cell,
+        )
         # Rounding is what makes a fit the same, to the last bit, in any units.
         rounded = objective.target(rows.target)
-        objective.single = bool(standard.accepts(TensorColumns(zeros), TensorColumns(rounded.double())).all()) and (
-            units != Units() or bool((rounded == rows.target).all())
-        )
+        objective.single = bool(
+            standard.accepts(TensorColumns(zeros), TensorColumns(rounded.double())).all()
+        ) and (units != Units() or bool((rounded == rows.target).all()))
         if not family.guess_is_best:
             sample = sample.take(torch.from_numpy(evenly(np.arange(sample.size), _START_ROWS)))
         target, weight = objective.target(sample.target).double(), sample.weight.double()
         exposure = sample.exposure.double() if exposed else None
         start = best_constant(standard, target, weight, exposure, tolerance=1e-3)
-        steepness = (weight @ row_gradients(standard, start, target, exposure)[1].square() / weight.sum()).sqrt()
-        # A user's family has no units, so an output may have far to go.
-        reach = 3.0 if family.portable else 3 + start.abs().max().item()
-        pace = [1.0 if output == family.outputs[0] or output.activation == "softmax" else _SHAPE_PACE for output in family.outputs]
-        objective.start = start.float()
-        objective.gain = torch.tensor(pace).expand(len(start)) * (1 if family.portable else (1 / steepness).clamp(1, reach).float())
+        objective.start, objective.gain = start.float(), objective.pace
+        # Where a target repeats exactly, the likelihood has no maximum, and a scale would shrink to nothing.
+        reaches = [_REACHES.get(output.activation, (_REACH, math.inf)) for output in family.outputs]
+        objective.limits = objective.start + torch.tensor(reaches).T * torch.tensor([[-1], [1]])
+        if not family.cellwise:
+            # A user's family has no units, so an output may have far to go.
+            reach = 1.0 if family.portable else 1 + start.abs().max().item()
+            objective.gain = (
+                objective.gain
+                * _usual_steps(standard, start, target, weight, exposure).clamp(1e-6, reach).float()
+            )
         return objective
+
+    @property
+    def pace(self) -> Tensor:
+        outputs = self.family.outputs
+        pace = [
+            1.0 if output == outputs[0] or output.activation == "softmax" else _SHAPE_PACE
+            for output in outputs
+        ]
+        return torch.tensor(pace).expand(len(self.start))
 
     def to(self, device: torch.device) -> "Objective":
         moved = {name: value.to(device) for name, value in vars(self).items() if isinstance(value, Tensor)}
@@ -74,10 +108,12 @@ class Objective:
         return standard.float() if self.single else standard
 
     def raw(self, outputs: Tensor, exposure: Tensor) -> Tensor:
-        raw = torch.addcmul(self.start, outputs, self.gain)
+        raw = torch.addcmul(self.start, outputs, self.gain).clamp_(*self.limits)
         return raw if self.exposed is None else raw.addcmul_(exposure.log().unsqueeze(-1), self.exposed)
 
-    def losses(self, outputs: Tensor, target: Tensor, exposure: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor]:
+    def losses(
+        self, outputs: Tensor, target: Tensor, exposure: Tensor, weight: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
         """Each row's weighted loss, and its gradient with respect to the network's outputs."""
         target = target.expand(*outputs.shape[:-1], -1)
         losses, gradient = loss_and_gradient(self.standard, self.raw(outputs, exposure), target, weight)
@@ -85,18 +121,27 @@ class Objective:
 
     def in_units(self, outputs: Tensor) -> Tensor:
         """The raw outputs of `family`, without exposure."""
-        return self.family.in_units(torch.addcmul(self.start, outputs, self.gain).double(), self.units)
+        return self.family.in_units(
+            torch.addcmul(self.start, outputs, self.gain).clamp_(*self.limits).double(), self.units
+        )
 
     def offsets(self, rows: Rows) -> tuple[float, float]:
         """What the change of units adds to the mean loss, and that plus what scoring cells in place of points adds."""
         rows = rows.take(slice(_START_ROWS))
         outputs, shares = torch.zeros(rows.size, len(self.start)), rows.weight.double() / rows.weight.sum()
         own = family_loss(self.family, self.in_units(outputs), rows.target, reduction="none")
-        standard = family_loss(self.standard, self.start.double() + outputs, self.units.standardise(rows.target), reduction="none")
+        standard = family_loss(
+            self.standard,
+            self.start.double() + outputs,
+            self.units.standardise(rows.target),
+            reduction="none",
+        )
         offset = (shares @ (own - standard).nan_to_num(0, 0, 0).clamp(-1e3, 1e3)).item()
         if not self.cell:
             return offset, offset
-        return offset, offset - math.log(self.cell) * (shares @ (~self._is_atom(rows.target[:, 0])).double()).item()
+        return offset, offset - math.log(self.cell) * (
+            shares @ (~self._is_atom(rows.target[:, 0])).double()
+        ).item()
 
     def _is_atom(self, target: Tensor) -> Tensor:
         return torch.isin(target, target.new_tensor(getattr(self.family.support, "atoms", ())))
@@ -104,7 +149,9 @@ class Objective:
     def scores(self, rows: Rows) -> np.ndarray:
         """Which way each row pulls the constant prediction, with mean 0 and variance 1, for a few outputs."""
         outputs = torch.zeros(rows.size, len(self.start))
-        gradient = self.losses(outputs, self.target(rows.target), rows.exposure, None)[1].double().nan_to_num()
+        gradient = (
+            self.losses(outputs, self.target(rows.target), rows.exposure, None)[1].double().nan_to_num()
+        )
         if self.family.cellwise:
             gradient = gradient[:, gradient.var(0).argsort(descending=True, stable=True)]
         pulls, weight = gradient[:, :_MOST_SCORES].numpy(), rows.weight.numpy()
@@ -112,3 +159,17 @@ class Objective:
             pulls = pulls - np.average(pulls, 0, weight)
             pulls = np.clip(pulls / (np.sqrt(np.average(pulls**2, 0, weight)) + 1e-12), -limit, limit)
         return pulls
+
+
+def _usual_steps(
+    family: Family, start: Tensor, target: Tensor, weight: Tensor, exposure: Tensor | None
+) -> Tensor:
+    """How far one row's Newton step would move each output. The log-mean of a narrow target, say, needs little."""
+    shares, gradient = weight / weight.sum(), row_gradients(family, start, target, exposure)[1]
+    size = (shares @ gradient.square()).sqrt()
+    probes = torch.diag(0.2 / size.clamp(min=1))
+    changes = [
+        shares @ (row_gradients(family, start + probe, target, exposure)[1] - gradient) for probe in probes
+    ]
+    steps = size * probes.diag() / torch.stack(changes).diag()
+    return torch.where(steps > 0, steps, 1.0)

@@ -15,13 +15,12 @@ _GATE_PULL, _LOWEST_GATE = 0.1, 0.02
 
 def orthogonalised(matrices: Tensor) -> Tensor:
     """Each matrix with its singular values brought near 1, by the iteration of Jordan et al.'s Muon (2024)."""
-    tall = matrices.shape[1] > matrices.shape[2]
-    x = matrices / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-20)
+    x = matrices.mT if (tall := matrices.shape[1] > matrices.shape[2]) else matrices
+    x = x / (torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True) + 1e-20)
     for _ in range(4):
-        gram = torch.bmm(x.mT, x) if tall else torch.bmm(x, x.mT)
-        factor = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
-        x = torch.baddbmm(x, *((x, factor) if tall else (factor, x)), beta=3.4445)
-    return x
+        gram = torch.bmm(x, x.mT)
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x.mT if tall else x
 
 
 class Optimizer:
@@ -67,7 +66,9 @@ class Optimizer:
         gates = self.sizes[0]
         size[:, :gates].lerp_(square[:, :gates].mean(1, keepdim=True).sqrt_(), 0.7)
         updates = (mean / size.add_(1e-12)).mul_(self.paces * adam_rate).split(self.sizes, 1)
-        torch._foreach_sub_(self.others, [update.view_as(p) for update, p in zip(updates, self.others, strict=True)])
+        torch._foreach_sub_(
+            self.others, [update.view_as(p) for update, p in zip(updates, self.others, strict=True)]
+        )
         self.others[0].sub_(rate, alpha=_GATE_PACE * _GATE_PULL).clamp_(min=_LOWEST_GATE)
         for average, parameter in zip(self.averages, self.parameters, strict=True):
             average.lerp_(parameter, blend)

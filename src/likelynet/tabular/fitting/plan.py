@@ -20,20 +20,34 @@ class Plan:
     @staticmethod
     def of(preset: str, rows: int) -> "Plan":
         size = max(rows / 2000, 1)
-        batch = min(2 ** round(math.log2(256 * size**0.28)), 2048)
-        steps = max(600 * size**0.25, min(4 * rows, 4e6 + rows) / batch)
-        rate = 0.015 if rows < 500 else 0.025
-        plan = Plan(12 if rows < 1000 else 8, 64, 2, batch, round(steps), 0, 24, rate)
+        batch = min(2 ** round(math.log2(256 * size**0.25)), 2048)
+        # Large tables get four passes, and the very largest little more than one.
+        steps = max(450 * size**0.25, min(4 * rows, 4e6 + rows) / batch)
+        width = 32 if rows < 3000 else 48 if rows < 30_000 else 64
+        plan = Plan(8, width, 2, batch, round(steps), 0, 16, 0.015 if rows < 500 else 0.025)
         if preset == "fast":
-            plan = replace(plan, members=4, width=48, steps=round(steps * 0.4), checks=8, rate=1.3 * rate)
+            smaller = {"members": 3, "width": 32, "batch": batch, "steps": round(steps / 4)}
+            plan = replace(plan, **smaller, checks=4, rate=2 * plan.rate)
         if preset == "best":
-            plan = replace(plan, members=16, width=128, depth=3, steps=round(steps * 3), checks=60, rate=0.6 * rate)
-        blocks = max(16, rows // 1500) if rows >= 1000 else max(plan.members, 8)
-        return replace(plan, blocks=blocks)
+            larger = {"members": 16, "width": 2 * width, "depth": 3, "steps": round(steps * 4)}
+            plan = replace(plan, **larger, checks=48, rate=0.6 * plan.rate)
+        return replace(plan, blocks=max(plan.members, 16 if rows >= 1000 else 12, rows // 1500))
 
     def pilot(self, rows: int) -> "Plan":
         """The shorter run on which families are compared."""
-        members = self.members // 2 if rows >= 1000 and self.members > 4 else self.members
-        blocks = max(members, 8, rows // 2000)
+        members = max(self.members // 2, 3)
+        blocks = max(members, 6 if rows < 1000 else 10, rows // 1500)
         steps = min(round(self.steps * 0.6), 1500)
-        return replace(self, members=members, batch=min(self.batch, 512), steps=steps, blocks=blocks, checks=8)
+        checks = min(self.checks, 6)
+        return replace(
+            self,
+            members=members,
+            batch=min(self.batch, 256 if rows < 30_000 else 512),
+            steps=steps,
+            blocks=blocks,
+            checks=checks,
+        )
+
+    def widened(self, outputs: int) -> "Plan":
+        """Many classes or targets need room in the last hidden layer."""
+        return replace(self, width=max(self.width, min(16 * math.ceil(outputs / 8), 128)))

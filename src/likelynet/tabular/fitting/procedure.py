@@ -19,7 +19,13 @@ from likelynet.tabular.fitting.holdout import Holdout
 from likelynet.tabular.fitting.objective import Objective
 from likelynet.tabular.fitting.plan import Plan
 from likelynet.tabular.fitting.rows import NEVER_HELD_OUT, InMemory, Rows, Source, deal
-from likelynet.tabular.fitting.selection import Leaderboard, Standing, held_out_distribution, mean_and_error, rank
+from likelynet.tabular.fitting.selection import (
+    Leaderboard,
+    Standing,
+    held_out_distribution,
+    mean_and_error,
+    rank,
+)
 from likelynet.tabular.fitting.training import Progress, Trainer
 from likelynet.tabular.inputs.basis import fit_basis
 from likelynet.tabular.inputs.features import Features
@@ -48,6 +54,7 @@ class Outcome(NamedTuple):
     network: Ensemble  # its outputs are the raw outputs for the standardised target
     family: Family
     units: Units
+    constant: np.ndarray  # the raw outputs of the best prediction without features
     leaderboard: Leaderboard
     history: dict[str, list[float]]
     held_out: dict[str, float]
@@ -67,7 +74,9 @@ class Procedure:
     progress: Progress
 
     def __post_init__(self) -> None:
-        self.basis, self.gates = fit_basis(self.features, self.rows.channels.numpy(), self.rows.weight.double().numpy())
+        self.basis, self.gates = fit_basis(
+            self.features, self.rows.channels.numpy(), self.rows.weight.double().numpy()
+        )
 
     @property
     def plan(self) -> Plan:
@@ -76,7 +85,9 @@ class Procedure:
     def run(self, choice: Choice) -> Outcome:
         families, board, cell = [], Leaderboard(), 0.0
         for column, candidates in enumerate(choice.candidates):
-            family, own_cell, own_board = self.choose(candidates, column if choice.names else None, len(choice.candidates))
+            family, own_cell, own_board = self.choose(
+                candidates, column if choice.names else None, len(choice.candidates)
+            )
             prefix = f"{choice.names[column]}: " if choice.names else ""
             board.extend(row | {"family": prefix + row["family"]} for row in own_board)  # type: ignore[misc]
             families.append(family)
@@ -87,28 +98,48 @@ class Procedure:
             family = objective.family.with_fitted_options(start, self.rows.target, self.rows.weight.double())
             if family != objective.family:
                 objective = Objective.of(family, self.rows, exposed=self.exposed, cell=cell)
-        trainer, rows = self.prepare([objective], self.rows, self.validation, self.plan)
+        trainer, rows = self.prepare(
+            [objective], self.rows, self.validation, self.plan.widened(len(objective.start))
+        )
         self.train(trainer, rows)
         return self.finish(trainer, board, choice.fit_options)
 
-    def choose(self, candidates: Candidates, column: int | None, columns: int) -> tuple[Family, float, Leaderboard]:
+    def choose(
+        self, candidates: Candidates, column: int | None, columns: int
+    ) -> tuple[Family, float, Leaderboard]:
         """The best family, the width over which to spread its target in training, and the ranking."""
         if len(candidates.families) == 1:
             return candidates.families[0], 0.0, Leaderboard()
-        rows, validation = _one_target(self.rows, column), self.validation and _one_target(self.validation, column)
-        cell = resolution(rows.target[:, 0].numpy()) if rows.target.shape[1] == 1 and rows.target.isfinite().all() else 0.0
+        rows, validation = (
+            _one_target(self.rows, column),
+            self.validation and _one_target(self.validation, column),
+        )
+        cell = (
+            resolution(rows.target[:, 0].numpy())
+            if rows.target.shape[1] == 1 and rows.target.isfinite().all()
+            else 0.0
+        )
         objectives = [
-            Objective.of(family, rows, exposed=self.exposed, cell=0.0 if getattr(family.support, "discrete", True) else cell)
+            Objective.of(
+                family,
+                rows,
+                exposed=self.exposed,
+                cell=0.0 if getattr(family.support, "discrete", True) else cell,
+            )
             for family in candidates.families
         ]
         trainer, rows = self.prepare(objectives, rows, validation, self.plan.pilot(rows.size))
         deadline = time.monotonic() + (self.deadline - time.monotonic()) * 0.35 / columns
-        trainer.run(InMemory(rows), self.seed, deadline, functools.partial(self.progress, "Comparing families"))
+        trainer.run(
+            InMemory(rows), self.seed, deadline, functools.partial(self.progress, "Comparing families")
+        )
         entry, board = rank(trainer.entries, candidates, trainer.holdout, cell)
         family = entry.objective.family
-        return family, entry.objective.cell * family.can_spike, board
+        return family, entry.objective.cell, board
 
-    def prepare(self, objectives: list[Objective], rows: Rows, validation: Rows | None, plan: Plan) -> tuple[Trainer, Rows]:
+    def prepare(
+        self, objectives: list[Objective], rows: Rows, validation: Rows | None, plan: Plan
+    ) -> tuple[Trainer, Rows]:
         """A trainer, and the rows with their blocks."""
         groups = self.groups if rows.size == self.rows.size else None
         units = rows.size if groups is None else int(groups.max()) + 1
@@ -119,9 +150,15 @@ class Procedure:
             rows = rows._replace(block=deal(rows.target, groups, plan.blocks, self.seed))
         outputs = sum(len(objective.start) for objective in objectives)
         basis = self.basis
-        network = Ensemble(Shape(plan.members, plan.width, plan.depth, basis.size, basis.indicators, len(self.gates), outputs))
+        network = Ensemble(
+            Shape(
+                plan.members, plan.width, plan.depth, basis.size, basis.indicators, len(self.gates), outputs
+            )
+        )
         network.initialize(basis, self.gates, torch.Generator().manual_seed(self.seed))
-        holdout = Holdout(validation or rows, plan.members, outputs, unseen_by_all=validation is not None, seed=self.seed)
+        holdout = Holdout(
+            validation or rows, plan.members, outputs, unseen_by_all=validation is not None, seed=self.seed
+        )
         return Trainer(network, objectives, holdout, plan, self.device), rows
 
     def train(self, trainer: Trainer, rows: Rows) -> None:
@@ -131,28 +168,59 @@ class Procedure:
         return InMemory(rows)
 
     def finish(self, trainer: Trainer, board: Leaderboard, fit_options: bool) -> Outcome:
-        (entry,), holdout, network = trainer.entries, trainer.holdout, trainer.best.cpu().requires_grad_(False)
+        (entry,), holdout, network = (
+            trainer.entries,
+            trainer.holdout,
+            trainer.best.cpu().requires_grad_(False),
+        )
         objective, target = entry.objective, holdout.rows.target
         if entry.verdict is not None:
-            slope = entry.verdict.correction.slope * objective.gain
-            network.weights[-1].mul_(slope)
-            network.biases[-1].mul_(slope).add_(objective.start + entry.verdict.correction.offset * objective.gain)
+            correction = holdout.for_all_members(
+                objective, entry.outputs, entry.verdict, network.shape.members
+            )
+            slope = correction.slope * objective.gain
+            shift = objective.start + correction.offset * objective.gain
+            network.weights[-1].mul_(slope.unsqueeze(-1))
+            network.biases[-1].mul_(slope.unsqueeze(-1)).add_(shift.unsqueeze(-1))
+        network.limits = objective.limits.nan_to_num()
         exposure = holdout.rows.exposure if self.exposed else None
         constant = objective.in_units(torch.zeros(len(target), 1))
-        constant_nll = family_loss(objective.family, constant, target, holdout.shares, exposure=exposure).item()
+        constant_nll = family_loss(
+            objective.family, constant, target, holdout.shares, exposure=exposure
+        ).item()
         if fit_options:
-            fitted = objective.in_units(entry.outputs.mean(0))
+            fitted = objective.in_units(entry.corrected_outputs.mean(0))
             objective.family = objective.family.with_fitted_options(fitted, target, holdout.shares)
         nll, error = mean_and_error(-held_out_distribution(entry, holdout).log_prob(target), holdout.shares)
         held_out = {"rows": len(target), "nll": nll, "constant_nll": constant_nll, "best_step": entry.step}
         family = objective.family
         if family.is_ordered and not family.cellwise and not family.support.event_shape(family.n_outputs):
             some = slice(0, None, len(target) // _PIT_ROWS + 1)
-            pit = held_out_distribution(entry, holdout, some).pit(target[some], torch.Generator().manual_seed(0))
-            held_out["coverage_90"] = np.average((pit - 0.5).abs() <= 0.45, weights=holdout.shares[some]).item()
-        only = Standing(family=family.name, nll=nll, nll_standard_error=error, behind=0, standard_error=0, chosen=True, note="chosen")
+            pit = held_out_distribution(entry, holdout, some).pit(
+                target[some], torch.Generator().manual_seed(0)
+            )
+            held_out["coverage_90"] = np.average(
+                (pit - 0.5).abs() <= 0.45, weights=holdout.shares[some]
+            ).item()
+        only = Standing(
+            family=family.name,
+            nll=nll,
+            nll_standard_error=error,
+            behind=0,
+            standard_error=0,
+            chosen=True,
+            note="chosen",
+        )
         history = dict(zip(HISTORY, map(list, zip(*trainer.history, strict=True)), strict=True))
-        return Outcome(network, family, objective.units, board or Leaderboard([only]), history, held_out)
+        return Outcome(
+            network,
+            family,
+            objective.units,
+            constant[0].numpy().copy(),
+            board or Leaderboard([only]),
+            history,
+            held_out,
+        )
 
 
 def new_rows(channels: np.ndarray, target: Tensor, weight: np.ndarray, exposure: np.ndarray | None) -> Rows:
@@ -160,7 +228,9 @@ def new_rows(channels: np.ndarray, target: Tensor, weight: np.ndarray, exposure:
     count = len(target)
     exposures = torch.ones(count) if exposure is None else torch.tensor(exposure, dtype=torch.float32)
     block = torch.full((count,), NEVER_HELD_OUT, dtype=torch.int32)
-    return Rows(torch.from_numpy(channels), target, torch.tensor(weight, dtype=torch.float32), exposures, block)
+    return Rows(
+        torch.from_numpy(channels), target, torch.tensor(weight, dtype=torch.float32), exposures, block
+    )
 
 
 def _one_target(rows: Rows, column: int | None) -> Rows:

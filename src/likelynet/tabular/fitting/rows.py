@@ -47,7 +47,9 @@ class InMemory:
         rows, generator = self.rows.to(device), torch.Generator(device).manual_seed(seed)
         passes = max(1, 2**14 // rows.size)
         while True:
-            order = torch.cat([torch.randperm(rows.size, generator=generator, device=device) for _ in range(passes)])
+            order = torch.cat(
+                [torch.randperm(rows.size, generator=generator, device=device) for _ in range(passes)]
+            )
             yield from map(rows.take, order.tensor_split(len(order) // 2**17 + 1))
 
 

@@ -1,7 +1,7 @@
 """Rank families that were trained side by side, by their likelihood on held-out rows."""
 
 import math
-from typing import TypedDict
+from typing import TypedDict, cast
 
 import numpy as np
 import torch
@@ -9,12 +9,14 @@ from torch import Tensor
 
 from likelynet.families.candidates import Candidates
 from likelynet.families.core.predictive import Predictive
+from likelynet.families.core.supports import Interval
 from likelynet.tabular.fitting.holdout import Holdout
 from likelynet.tabular.fitting.training import Entry
 
 _TIE = 0.003  # nats; a smaller lead is within the noise of training
 _WILD_MEAN = 2.0  # times the candidates' median squared error
 _MEAN_ROWS = 2000
+_TELLING_ROWS = 7.0  # none of so many expected rows has a chance of 1 in 1,000
 
 
 class Standing(TypedDict):
@@ -44,7 +46,7 @@ class Leaderboard(list[Standing]):
 def held_out_distribution(entry: Entry, holdout: Holdout, rows: slice = slice(None)) -> Predictive:
     objective = entry.objective
     exposure = None if objective.exposed is None else holdout.rows.exposure[rows].unsqueeze(-1)
-    raw = objective.in_units(entry.outputs[:, rows].transpose(0, 1))
+    raw = objective.in_units(entry.corrected_outputs[:, rows].transpose(0, 1))
     return objective.family.distribution(raw, exposure, members=True)
 
 
@@ -73,9 +75,13 @@ def mean_and_error(values: Tensor, shares: Tensor) -> tuple[float, float]:
     return mean.item(), (shares * (values - mean)).norm().item()
 
 
-def rank(entries: list[Entry], candidates: Candidates, holdout: Holdout, cell: float) -> tuple[Entry, Leaderboard]:
+def rank(
+    entries: list[Entry], candidates: Candidates, holdout: Holdout, cell: float
+) -> tuple[Entry, Leaderboard]:
     target, shares = holdout.rows.target, holdout.shares
-    losses = [cell_losses(held_out_distribution(e, holdout), target, cell).nan_to_num(1e30, 1e30) for e in entries]
+    losses = [
+        cell_losses(held_out_distribution(e, holdout), target, cell).nan_to_num(1e30, 1e30) for e in entries
+    ]
     scores = [mean_and_error(values, shares) for values in losses]
     ranked = sorted(range(len(entries)), key=lambda k: scores[k][0])
     notes = dict.fromkeys(_with_wild_means(entries, holdout), "its mean is unreliable")
@@ -86,12 +92,18 @@ def rank(entries: list[Entry], candidates: Candidates, holdout: Holdout, cell: f
         return gap <= max(errors * error, _TIE)
 
     presumed = [k for k in eligible if k < len(candidates.presumed)]
-    if presumed and is_near(presumed[0], eligible[0], errors=2):
-        notes |= {k: "not clearly better than a family with fewer assumptions" for k in eligible[: eligible.index(presumed[0])]}
-        eligible = presumed
-    tied = [k for k in eligible if is_near(k, eligible[0], errors=1)]
-    # Among equally simple families there is no reason to pass over the best one, unless the gap is nothing.
-    chosen = min(tied, key=lambda k: (entries[k].objective.family.n_outputs, max(scores[k][0] - scores[tied[0]][0], _TIE / 3), k))
+    bounded = [k for k in eligible if k not in presumed]
+    if presumed and bounded:
+        # A limit that the data obey, though the best family without it expects many rows beyond, is real.
+        obeyed = _rows_expected_outside(entries[presumed[0]], entries[bounded[0]], holdout) > _TELLING_ROWS
+        preferred = bounded if obeyed else presumed
+        if is_near(preferred[0], eligible[0], errors=2 + 30 / len(shares)):
+            notes |= dict.fromkeys(
+                eligible[: eligible.index(preferred[0])], "not clearly better, and its support suits less"
+            )
+            eligible = preferred
+    tied = [k for k in eligible if is_near(k, eligible[0], errors=2)]
+    chosen = min(tied, key=lambda k: (entries[k].objective.family.n_outputs, k))
     notes |= {k: "tied with a simpler family" for k in tied[: tied.index(chosen)]} | {chosen: "chosen"}
     board = Leaderboard()
     for k in ranked:
@@ -110,11 +122,26 @@ def rank(entries: list[Entry], candidates: Candidates, holdout: Holdout, cell: f
     return entries[chosen], board
 
 
+def _rows_expected_outside(unbounded: Entry, bounded: Entry, holdout: Holdout) -> float:
+    support, stride = cast(Interval, bounded.objective.family.support), len(holdout.shares) // _MEAN_ROWS + 1
+    distribution = held_out_distribution(unbounded, holdout, slice(0, None, stride))
+    margin = unbounded.objective.cell / 2
+    if distribution.law.domain.discrete:
+        return 0.0
+    return (
+        stride
+        * (distribution.cdf(support.lower - margin) + distribution.sf(support.upper + margin)).sum().item()
+    )
+
+
 def _with_wild_means(entries: list[Entry], holdout: Holdout) -> list[int]:
     """A long tail can fit well and still put the mean far from any target."""
     rows, errors = slice(0, None, len(holdout.shares) // _MEAN_ROWS + 1), {}
     for k, entry in enumerate(entries):
-        if holdout.rows.target.shape[-1] == 1 and getattr(entry.objective.family.support, "upper", 0) == math.inf:
+        if (
+            holdout.rows.target.shape[-1] == 1
+            and getattr(entry.objective.family.support, "upper", 0) == math.inf
+        ):
             residual = held_out_distribution(entry, holdout, rows).mean - holdout.rows.target[rows, 0]
             errors[k] = (holdout.shares[rows] @ residual.square()).item()
     # A mean that never exists was the user's choice.

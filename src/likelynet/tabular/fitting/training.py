@@ -34,7 +34,11 @@ class Entry:
     step: int = 0
     verdict: Verdict | None = None
     latest: Verdict | None = None
-    outputs: Tensor = field(default_factory=torch.Tensor)  # corrected, of the held-out rows
+    outputs: Tensor = field(default_factory=torch.Tensor)  # of the held-out rows
+
+    @property
+    def corrected_outputs(self) -> Tensor:
+        return self.outputs if self.verdict is None else self.verdict.correction.apply(self.outputs)
 
     @property
     def standing(self) -> float:
@@ -43,7 +47,12 @@ class Entry:
 
 class Trainer:
     def __init__(
-        self, network: Ensemble, objectives: list[Objective], holdout: Holdout, plan: Plan, device: torch.device
+        self,
+        network: Ensemble,
+        objectives: list[Objective],
+        holdout: Holdout,
+        plan: Plan,
+        device: torch.device,
     ) -> None:
         self.network, self.holdout, self.plan, self.device = network.to(device), holdout, plan, device
         self.averaged, self.optimizer = copy.deepcopy(network), Optimizer(network, plan)
@@ -52,7 +61,10 @@ class Trainer:
         self.best = copy.deepcopy(network)
         self.forward: Callable[[Tensor], Tensor] = network
         ends = itertools.accumulate((len(objective.start) for objective in objectives), initial=0)
-        self.entries = [Entry(o, slice(*span), *o.offsets(holdout.rows)) for o, span in zip(objectives, itertools.pairwise(ends), strict=True)]
+        self.entries = [
+            Entry(o, slice(*span), *o.offsets(holdout.rows))
+            for o, span in zip(objectives, itertools.pairwise(ends), strict=True)
+        ]
         self.training = [(entry, entry.objective.to(device)) for entry in self.entries]
         members = torch.arange(plan.members, device=device).unsqueeze(-1)
         self.own_blocks = (members, (members + 1) % plan.members)
@@ -69,7 +81,9 @@ class Trainer:
         batches = self._batches(source, seed + self.step)
         if not self.history:
             self.check()
-        checkpoints = {round(self.plan.steps * (k / self.plan.checks) ** 1.5) for k in range(self.plan.checks + 1)}
+        checkpoints = {
+            round(self.plan.steps * (k / self.plan.checks) ** 1.5) for k in range(self.plan.checks + 1)
+        }
         while self.step < self.plan.steps:
             self.advance(next(batches))
             self.step += 1
@@ -91,7 +105,11 @@ class Trainer:
         generator, size = torch.Generator(self.device).manual_seed(seed), self.plan.batch
         spread = any(entry.objective.cell for entry in self.entries)
         for rows in source.shuffled(seed, self.device):
-            noise = torch.rand(rows.target.shape, generator=generator, device=self.device) - 0.5 if spread else None
+            noise = (
+                torch.rand(rows.target.shape, generator=generator, device=self.device) - 0.5
+                if spread
+                else None
+            )
             targets = [entry.objective.to(self.device).target(rows.target, noise) for entry in self.entries]
             parts = [rows.channels, self._member_weights(rows), rows.exposure, *targets]
             # The last batch of a piece overlaps the one before, so that all have one size.
@@ -105,10 +123,12 @@ class Trainer:
         channels, weight, exposure, *targets = batch
         outputs, weight = self.forward(channels), weight.T.contiguous()
         with torch.no_grad():
-            gradient = torch.zeros_like(outputs)
+            gradient = torch.zeros_like(outputs)  # rows run along memory, as the sizes below are over rows
             for entry, objective in self.training:
                 target = targets[self.entries.index(entry)]
-                losses, gradient[..., entry.columns] = objective.losses(outputs[..., entry.columns], target, exposure, weight)
+                losses, gradient[..., entry.columns] = objective.losses(
+                    outputs[..., entry.columns], target, exposure, weight
+                )
             self.loss_sums += torch.stack([losses.sum(), weight.sum()])
             # One wild row must not undo what has been learnt: no output's gradient may far exceed its usual size.
             gradient.nan_to_num_(0.0).clamp_(-1e12, 1e12)
@@ -123,15 +143,18 @@ class Trainer:
         outputs = self.holdout.outputs(self.averaged)
         for entry, _ in self.training:
             own = outputs[..., entry.columns].contiguous()
-            start = None if entry.latest is None else entry.latest.point
-            entry.latest = verdict = self.holdout.judge(entry.objective, own, start, effort=5 if self.step else 0)
+            entry.latest = verdict = self.holdout.judge(
+                entry.objective, own, entry.latest, spread=len(self.entries) > 1
+            )
             if entry.verdict is None or verdict.penalised < entry.verdict.penalised:
-                entry.step, entry.verdict, entry.outputs = self.step, verdict, verdict.correction.apply(own)
+                entry.step, entry.verdict, entry.outputs = self.step, verdict, own
                 if len(self.entries) == 1:
                     self.best.load_state_dict(self.averaged.state_dict())
         loss, weight = self.loss_sums.tolist()
         self.loss_sums.zero_()
         losses = (loss / weight if weight else math.nan, verdict.loss, verdict.corrected)
-        self.history.append([self.step, *(value + entry.offset for value in losses)])
+        self.history.append([self.step, *(float(value + entry.offset) for value in losses)])
         if self.step > 0.2 * self.plan.steps:
-            self.training = [pair for pair in self.training if pair[0].standing <= self.leader.standing + _HOPELESS]
+            self.training = [
+                pair for pair in self.training if pair[0].standing <= self.leader.standing + _HOPELESS
+            ]

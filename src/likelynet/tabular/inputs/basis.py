@@ -69,13 +69,22 @@ def fit_basis(features: Features, channels: np.ndarray, weight: np.ndarray) -> t
         values = rows[:, channel].astype(float)
         mean = np.average(values, weights=weight)
         # The floor keeps a rare flag from becoming a huge input.
-        deviation = max(np.average((values - mean) ** 2, weights=weight) ** 0.5, 0.25 * min(np.ptp(values), 1) or 1)
+        deviation = max(
+            np.average((values - mean) ** 2, weights=weight) ** 0.5, 0.25 * min(np.ptp(values), 1) or 1
+        )
         inputs.append(_Input(channel, mean, 1 / deviation, -30, 30, 1, len(gates)))
         gates.append(1.0)
-        edges = np.unique(weighted_quantiles(values, np.linspace(0, 1, ramps + 1), weight)) if ramps > 2 else values[:0]
+        edges = (
+            np.unique(weighted_quantiles(values, np.linspace(0, 1, ramps + 1), weight))
+            if ramps > 2
+            else values[:0]
+        )
         if len(edges) > 2:
             height = 2 / (len(edges) - 1) ** 0.5
-            inputs += [_Input(channel, a, 1 / max(b - a, 1e-20), 0, 1, height, len(gates)) for a, b in zip(edges, edges[1:])]  # noqa: B905, RUF007
+            inputs += [
+                _Input(channel, a, 1 / max(b - a, 1e-20), 0, 1, height, len(gates))
+                for a, b in zip(edges, edges[1:])
+            ]  # noqa: B905, RUF007
             gates.append(_RAMP_GATE)
     basis = Basis(len(inputs), indicators)
     if inputs:

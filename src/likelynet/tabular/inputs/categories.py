@@ -19,14 +19,20 @@ class Levels(NamedTuple):
     @staticmethod
     def of(labels: list[str | None], codes: np.ndarray, weight: np.ndarray, most_indicators: int) -> "Levels":
         merged: dict[str | None, list[float]] = {}
-        for label, rows, total in zip(labels, np.bincount(codes).tolist(), np.bincount(codes, weight).tolist(), strict=False):
+        for label, rows, total in zip(
+            labels, np.bincount(codes).tolist(), np.bincount(codes, weight).tolist(), strict=False
+        ):
             sums = merged.setdefault(label, [0, 0])
             sums[0] += rows
             sums[1] += total
         # Ties keep the order of first appearance, so that renaming categories changes nothing.
         first = {labels[code]: at for code, at in zip(*np.unique(codes, return_index=True), strict=True)}
-        kept = sorted((label for label in merged if merged[label][0] > 1), key=lambda k: (-merged[k][1], first[k]))
-        common = len(kept) if len(kept) <= _FEW_LEVELS else sum(merged[label][0] >= _FEWEST_ROWS for label in kept)
+        kept = sorted(
+            (label for label in merged if merged[label][0] > 1), key=lambda k: (-merged[k][1], first[k])
+        )
+        common = (
+            len(kept) if len(kept) <= _FEW_LEVELS else sum(merged[label][0] >= _FEWEST_ROWS for label in kept)
+        )
         return Levels(kept[:MOST_LEVELS], min(common, most_indicators))
 
     @property
@@ -34,7 +40,9 @@ class Levels(NamedTuple):
         return len(self.labels) > min(_FEW_LEVELS, self.indicators)
 
 
-def summaries(codes: np.ndarray, size: int, scores: np.ndarray, weight: np.ndarray, fold: np.ndarray) -> np.ndarray:
+def summaries(
+    codes: np.ndarray, size: int, scores: np.ndarray, weight: np.ndarray, fold: np.ndarray
+) -> np.ndarray:
     """Each level's log-frequency and shrunken mean scores, as (FOLDS + 1, size, summaries).
 
     A training row takes the means that leave its own fold out, or the network would read its target from them.

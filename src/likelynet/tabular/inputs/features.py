@@ -20,7 +20,9 @@ def evenly(rows: np.ndarray, most: int) -> np.ndarray:
     return rows if len(rows) <= most else np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
 
 
-def weighted_quantiles(values: np.ndarray, levels: np.ndarray | Sequence[float], weight: np.ndarray) -> np.ndarray:
+def weighted_quantiles(
+    values: np.ndarray, levels: np.ndarray | Sequence[float], weight: np.ndarray
+) -> np.ndarray:
     order = np.argsort(values)
     reached = np.cumsum(weight[order])
     # The margin keeps a level that falls exactly on a row from depending on rounding.
@@ -40,7 +42,11 @@ class Features:
 
     @staticmethod
     def fit(
-        table: Table, kinds: list[Kind | None], weight: np.ndarray, scores: Callable[[], np.ndarray], seed: int
+        table: Table,
+        kinds: list[Kind | None],
+        weight: np.ndarray,
+        scores: Callable[[], np.ndarray],
+        seed: int,
     ) -> tuple["Features", np.ndarray]:
         """The features, and the table's channels. `scores` gives the way that each row's target pulls a model."""
         features = Features(kinds, np.zeros(0), np.zeros(0), np.zeros(0, np.int64), [], [])
@@ -70,7 +76,11 @@ class Features:
 
     @functools.cached_property
     def _by_kind(self) -> tuple[np.ndarray, list[int], list[int]]:
-        return np.array(self.columns("number"), dtype=np.int64), self.columns("date"), self.columns("category")
+        return (
+            np.array(self.columns("number"), dtype=np.int64),
+            self.columns("date"),
+            self.columns("category"),
+        )
 
     @functools.cached_property
     def _indices(self) -> list[dict[str | None, int]]:
@@ -104,16 +114,24 @@ class Features:
     def _numbers(self, table: Table, positions: np.ndarray) -> np.ndarray:
         plain, dates, _ = self._by_kind
         numbers = table.numbers(positions[plain])
-        return np.column_stack([numbers, *(_date_parts(table.days(int(positions[k]))) for k in dates)]) if dates else numbers
+        return (
+            np.column_stack([numbers, *(_date_parts(table.days(int(positions[k]))) for k in dates)])
+            if dates
+            else numbers
+        )
 
-    def _channels(self, numbers: np.ndarray, codes: list[np.ndarray], summarised: list[np.ndarray]) -> np.ndarray:
+    def _channels(
+        self, numbers: np.ndarray, codes: list[np.ndarray], summarised: list[np.ndarray]
+    ) -> np.ndarray:
         channels = np.empty((len(numbers), self.n_channels), np.float32)
         step = max(1, 2**16 // max(numbers.shape[1], 1))  # rows that stay in the cache
         for start in range(0, len(numbers), step):
             with np.errstate(over="ignore"):
                 z = (numbers[start : start + step] - self.centre) / self.spread
             far = np.abs(z) > LINEAR_RANGE
-            z[far] = np.sign(z[far]) * (LINEAR_RANGE + np.log1p(np.minimum(np.abs(z[far]), 1e300) - LINEAR_RANGE))
+            z[far] = np.sign(z[far]) * (
+                LINEAR_RANGE + np.log1p(np.minimum(np.abs(z[far]), 1e300) - LINEAR_RANGE)
+            )
             z[np.isnan(z)] = 0
             channels[start : start + step, : len(self.centre)] = z
         if channels.shape[1] > len(self.centre):

@@ -15,6 +15,9 @@ Kind = Literal["number", "category", "date"]
 Key = str | int
 
 MOST_COLUMNS = 20_000
+_FLAGS: dict[str | None, str] = dict.fromkeys(["true", "True", "TRUE"], "1") | dict.fromkeys(
+    ["false", "False", "FALSE"], "0"
+)
 _MICROSECONDS_A_DAY = 86_400e6
 
 
@@ -29,6 +32,12 @@ def label_of(value: Any) -> str | None:
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
     return str(value)
+
+
+def level_of(value: Any) -> str | None:
+    """`label_of` for a feature, where True, "true" and 1 are one category too."""
+    label = label_of(value)
+    return _FLAGS.get(label, label)
 
 
 class Table:
@@ -68,12 +77,16 @@ class Table:
 
     def positions(self, names: list[str]) -> np.ndarray:
         index = {name: k for k, name in enumerate(self.names or [])}
-        return np.array([index[name] if name in index else self.position(name, "the model") for name in names])
+        return np.array(
+            [index[name] if name in index else self.position(name, "the model") for name in names]
+        )
 
     def subset(self, rows: np.ndarray) -> "Table":
         if len(rows) == self.rows:
             return self
-        return Table(self._frame[rows].to_native() if self._array is None else self._array[rows], self.argument)
+        return Table(
+            self._frame[rows].to_native() if self._array is None else self._array[rows], self.argument
+        )
 
     def _series(self, column: int) -> nw.Series:
         return self._frame.get_column(self._labels[column])
@@ -92,20 +105,26 @@ class Table:
             dtype = self._series(column).dtype
             if dtype in (nw.Datetime, nw.Date):
                 return "date"
-            if dtype in (nw.Categorical, nw.Enum):
+            if dtype in (nw.Categorical, nw.Enum, nw.Boolean):
                 return "category"
-            if dtype.is_numeric() or dtype in (nw.Boolean, nw.Duration):
+            if dtype.is_numeric() or dtype == nw.Duration:
                 return "number"
         values = self._values(column)
         if values.dtype.kind != "O":
-            return "date" if values.dtype.kind == "M" else "number" if values.dtype.kind in "biufm" else "category"
+            return (
+                "date"
+                if values.dtype.kind == "M"
+                else "number"
+                if values.dtype.kind in "biufm"
+                else "category"
+            )
         types = {type(value) for value in values.tolist()}
         if odd := [kind for kind in types if issubclass(kind, dict | list | set | tuple | np.ndarray)]:
             raise TypeError(
                 f"{self.describe(column)} holds a {odd[0].__name__}, but each argument must be a string, a date "
                 "or a number; flatten the column or drop it"
             )
-        if any(issubclass(kind, str) for kind in types):
+        if any(issubclass(kind, str | bool) for kind in types):
             return "category"
         return "date" if any(issubclass(kind, datetime.date) for kind in types) else "number"
 
@@ -135,7 +154,9 @@ class Table:
         for row, value in enumerate(values.tolist()):
             try:
                 if not is_missing(value):
-                    result[row] = value.total_seconds() if isinstance(value, datetime.timedelta) else float(value)
+                    result[row] = (
+                        value.total_seconds() if isinstance(value, datetime.timedelta) else float(value)
+                    )
             except (TypeError, ValueError):
                 raise ValueError(
                     f"{self.describe(column)} must hold numbers, but has {value!r} at position {row}; "
@@ -156,7 +177,9 @@ class Table:
                 values = np.array([None if is_missing(value) else str(value) for value in values.tolist()])
             moments = values.astype("datetime64[us]")
         except ValueError as error:
-            raise ValueError(f"{self.describe(column)} must hold dates, such as 2024-01-31: {error}") from None
+            raise ValueError(
+                f"{self.describe(column)} must hold dates, such as 2024-01-31: {error}"
+            ) from None
         return np.where(np.isnat(moments), np.nan, moments.astype(np.int64) / _MICROSECONDS_A_DAY)
 
     def categories(self, column: int) -> tuple[list[str | None], np.ndarray]:
@@ -164,10 +187,10 @@ class Table:
         values = self._values(column)
         if values.dtype.kind != "O":
             distinct, codes = np.unique(values, return_inverse=True)
-            return list(map(label_of, distinct.astype(float).tolist() if values.dtype == bool else distinct.tolist())), codes
+            return list(map(level_of, distinct.tolist())), codes
         cells = values.tolist()
         index = {value: k for k, value in enumerate(dict.fromkeys(cells))}
-        return list(map(label_of, index)), np.fromiter(map(index.__getitem__, cells), np.int64, self.rows)
+        return list(map(level_of, index)), np.fromiter(map(index.__getitem__, cells), np.int64, self.rows)
 
 
 def _as_array(X: Any, argument: str) -> np.ndarray:

@@ -1,0 +1,53 @@
+"""The evaluate command."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from likelynet.cli.files import ReadOptions, match_labels
+from likelynet.cli.predicting import read_for, stored_roles
+from likelynet.cli.roles import Roles, note_empty_targets
+from likelynet.cli.terminal import print_lines
+from likelynet.diagnostics.scores import Tally
+from likelynet.diagnostics.wording import score_lines
+from likelynet.tabular import load
+from likelynet.tabular.classifier import ClassModel
+from likelynet.tabular.inputs.table import label_of
+
+
+def run_evaluate(
+    model_file: Path, data: str, options: ReadOptions, given: Roles, level: float, as_json: bool
+) -> None:
+    model = load(model_file)
+    roles = Roles(*(own or stored for own, stored in zip(given[:4], stored_roles(model), strict=False)))
+    roles.check()
+    has_labels = isinstance(model, ClassModel) and not model.multilabel_
+    kinds = roles.kinds | dict.fromkeys(roles.targets, "category" if has_labels else "number")
+    tally, seen, empty = Tally(model, level), 0, 0
+    for whole, _ in read_for(model, data, options, kinds):
+        present = roles.has_target(whole)
+        table, positions = whole.filter(present), seen + 1 + np.flatnonzero(present)
+        seen, empty = seen + whole.height, empty + whole.height - table.height
+        y, weight = roles.target(table), roles.weights(table)
+        if has_labels:
+            y = match_labels(y, [str(label_of(label)) for label in model.classes_.tolist()])
+        if table.height and (weight is None or weight.any()):
+            tally.add(table, y, weight, positions)
+    note_empty_targets(empty, tally.rows, roles.targets)
+    scores = tally.scores()
+    if as_json:
+        print(json.dumps(_as_json(scores), indent=2))
+    else:
+        print_lines(score_lines(scores))
+
+
+def _as_json(value: Any) -> Any:
+    """JSON has no infinity."""
+    if isinstance(value, dict):
+        return {key: _as_json(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_json(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

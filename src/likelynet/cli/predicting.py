@@ -1,0 +1,87 @@
+"""The predict command."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from likelynet.cli.destinations import check_writable
+from likelynet.cli.files import Kind, ReadOptions, check_destination, match_labels, read_table, write_table
+from likelynet.cli.files.names import listed
+from likelynet.cli.roles import Roles
+from likelynet.tabular import load
+from likelynet.tabular.classifier import ClassModel
+from likelynet.tabular.estimator import Model
+from likelynet.tabular.inputs.table import label_of
+
+
+def stored_roles(model: Model) -> Roles:
+    return Roles(**getattr(model, "roles_", {"targets": getattr(model, "target_names_", [])}))
+
+
+def read_for(
+    model: Model, data: str, options: ReadOptions, others: Mapping[str, Kind | None], keep: Sequence[str] = ()
+) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+    """Pieces of the table, with the model's columns read as they were in training, and the `keep` columns."""
+    columns = model.input_columns()
+    kinds = {name: kind for name, (kind, _) in columns.items()} | others
+    table, kept = read_table(data, options, kinds=kinds, only=list(kinds)), pl.DataFrame()
+    matched = [
+        match_labels(table[name], labels).alias(name)
+        for name, (kind, labels) in columns.items()
+        if kind == "category"
+    ]
+    yield table.with_columns(matched), kept
+
+
+def run_predict(
+    model_file: Path, data: str, options: ReadOptions, out: Path | None, level: float, keep: list[str]
+) -> None:
+    if not 0 < level < 1:
+        raise ValueError(f"--level must be between 0 and 1, such as 0.9; got {level:g}")
+    check_destination(out)
+    check_writable("--out", out, data, model_file)
+    model = load(model_file)
+    roles = stored_roles(model)
+    for table, kept in read_for(model, data, options, {roles.trials: "number"} if roles.trials else {}, keep):
+        result = _predicted(model, table, roles, level)
+        if taken := [name for name in kept.columns if name in result.columns]:
+            raise ValueError(
+                f"--keep {listed(taken)} would share a name with a prediction; rename the column"
+            )
+        write_table(pl.DataFrame([*kept, *result]), out)
+
+
+def _predicted(model: Model, table: pl.DataFrame, roles: Roles, level: float) -> pl.DataFrame:
+    predictions = model.predict_distribution(
+        table, trials=table[roles.trials].to_numpy() if roles.trials else None
+    )
+    if isinstance(model, ClassModel):
+        probabilities, labels = (
+            model.probabilities(predictions),
+            [label_of(label) for label in model.classes_.tolist()],
+        )
+        columns = {f"p_{label}": probabilities[:, k] for k, label in enumerate(labels)}
+        likeliest = (
+            {} if model.multilabel_ else {"prediction": pl.Series(labels).gather(probabilities.argmax(1))}
+        )
+        return pl.DataFrame(likeliest | columns)
+    results = {"mean": predictions.mean}
+    if model.family_.is_ordered:
+        tail = model.interval_tail(level)  # type: ignore[attr-defined]
+        results |= {
+            "median": predictions.median,
+            "lower": predictions.icdf(tail),
+            "upper": predictions.isf(tail),
+        }
+    if not np.isfinite(results["mean"]).all():
+        print(f"Under {model.family_.name} the mean does not exist; use the median.", file=sys.stderr)
+    if results["mean"].ndim == 1:
+        return pl.DataFrame(results)
+    width = results["mean"].shape[1]
+    names = roles.targets if len(roles.targets) == width else range(width)
+    return pl.DataFrame(
+        {f"{name}_{key}": values[:, k] for k, name in enumerate(names) for key, values in results.items()}
+    )
