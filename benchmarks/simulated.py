@@ -81,7 +81,7 @@ def main():
                     against_linear_model, [(kind, rows, options.seed + k) for k in range(8)], 1
                 )
                 print(
-                    f"{kind:8}{rows:4} rows: ours − linear model, mean {np.mean(gaps):+.3f}, median {np.median(gaps):+.3f}"
+                    f"{kind:8}{rows:4} rows: ours − linear, mean {np.mean(gaps):+.3f}, median {np.median(gaps):+.3f}"
                 )
                 means.append(np.mean(gaps))
         print(f"over all: {np.mean(means):+.3f}")

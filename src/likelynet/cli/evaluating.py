@@ -22,10 +22,17 @@ def run_evaluate(
     model_file: Path, data: str, options: ReadOptions, given: Roles, level: float, as_json: bool
 ) -> None:
     model = load(model_file)
-    roles = Roles(*(own or stored for own, stored in zip(given[:4], stored_roles(model), strict=False)))
+    stored = stored_roles(model)
+    roles = Roles(
+        given.targets or stored.targets,
+        given.weight or stored.weight,
+        given.event or stored.event,
+        given.trials or stored.trials,
+    )
     roles.check()
     has_labels = isinstance(model, ClassModel) and not model.multilabel_
-    kinds = roles.kinds | dict.fromkeys(roles.targets, "category" if has_labels else "number")
+    kinds = roles.kinds
+    kinds.update((name, "category" if has_labels else "number") for name in roles.targets)
     tally, seen, empty = Tally(model, level), 0, 0
     for whole, _ in read_for(model, data, options, kinds):
         present = roles.has_target(whole)

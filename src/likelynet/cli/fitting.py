@@ -33,7 +33,8 @@ def run_fit(request: FitRequest) -> None:
     started, roles, named = time.monotonic(), request.roles, choosing.named_families(request.family)
     roles.check()
     check_writable("--out", request.out, request.data)
-    kinds = roles.kinds | dict.fromkeys(request.categorical, "category")
+    kinds = roles.kinds
+    kinds.update((name, "category") for name in request.categorical)
     whole = read_table(request.data, request.options, kinds=kinds, drop=request.drop)
     if dropped := [name for name in roles.kinds if name not in whole.columns]:
         raise ValueError(f"--drop names {listed(dropped)}, which the fit needs")

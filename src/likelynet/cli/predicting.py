@@ -26,7 +26,7 @@ def read_for(
 ) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
     """Pieces of the table, with the model's columns read as they were in training, and the `keep` columns."""
     columns = model.input_columns()
-    kinds = {name: kind for name, (kind, _) in columns.items()} | others
+    kinds = {name: kind for name, (kind, _) in columns.items()} | dict(others)
     table, kept = read_table(data, options, kinds=kinds, only=list(kinds)), pl.DataFrame()
     matched = [
         match_labels(table[name], labels).alias(name)
@@ -70,7 +70,7 @@ def _predicted(model: Model, table: pl.DataFrame, roles: Roles, level: float) ->
         return pl.DataFrame(likeliest | columns)
     results = {"mean": predictions.mean}
     if model.family_.is_ordered:
-        tail = model.interval_tail(level)  # type: ignore[attr-defined]
+        tail = model.interval_tail(level)
         results |= {
             "median": predictions.median,
             "lower": predictions.icdf(tail),

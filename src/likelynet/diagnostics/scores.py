@@ -117,7 +117,7 @@ class Tally:
         self._record(
             "pit_coverage", np.where(np.isnan(pit), np.nan, np.abs(pit - 0.5) <= self.level / 2), weight
         )
-        tail = self.model.interval_tail(self.level)  # type: ignore[attr-defined]
+        tail = self.model.interval_tail(self.level)
         lower, upper = predictions.icdf(tail), predictions.isf(tail)
         known = {round(tail, 12): lower, round(1 - tail, 12): upper}
         self._record("width", upper - lower, weight)

@@ -51,7 +51,8 @@ class ClassModel(ClassifierMixin, Model):
                 weight > 0
             )
             raise ValueError(
-                f"{missing.sum()} of {len(labels)} labels in y are NaN, missing or infinite, such as the one at position {missing.argmax()}; drop those rows"
+                f"{missing.sum()} of {len(labels)} labels in y are NaN, missing or infinite, "
+                f"such as the one at position {missing.argmax()}; drop those rows"
             )
         if odd := [label for label in distinct if isinstance(label, float | np.floating) and label % 1]:
             raise ValueError(

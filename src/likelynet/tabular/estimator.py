@@ -130,7 +130,7 @@ class NetworkModel(Model):
         outcome = procedure.run(choice)
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
-        vars(self).update(vars(fitted))
+        self.__dict__.update(vars(fitted))
         (
             self.network_,
             self.family_,
@@ -149,7 +149,8 @@ class NetworkModel(Model):
         deadline, table = deadline_after(self.time_limit), Table(X)
         if table.rows < FEWEST_ROWS or not table.width:
             raise ValueError(
-                f"X has {table.rows} sample(s) and {table.width} feature(s); a fit needs {FEWEST_ROWS} rows and a column"
+                f"X has {table.rows} sample(s) and {table.width} feature(s); "
+                f"a fit needs {FEWEST_ROWS} rows and a column"
             )
         weight = targets.as_weights(sample_weight, table.rows)
         target, choice = self._choose(y, weight)
@@ -181,7 +182,7 @@ class NetworkModel(Model):
         def scores() -> np.ndarray:
             return Objective.of(choice.first, rows, exposed=exposure is not None).scores(rows)
 
-        self.features_, channels = Features.fit(table, kinds, rows.weight.double().numpy(), scores, seed)  # type: ignore[arg-type]
+        self.features_, channels = Features.fit(table, kinds, rows.weight.double().numpy(), scores, seed)
         validation = None if validation_data is None else self._validation_rows(validation_data, choice)
         procedure = Procedure(
             self.features_,
@@ -262,7 +263,8 @@ class NetworkModel(Model):
             return table.positions(names.tolist())
         if table.width != self.n_features_in_:
             raise ValueError(
-                f"X has {table.width} features, but {type(self).__name__} is expecting {self.n_features_in_} features as input."
+                f"X has {table.width} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
             )
         return np.arange(table.width)
 

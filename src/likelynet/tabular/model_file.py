@@ -53,8 +53,10 @@ def read_file(path: str | os.PathLike[str], families: Sequence[Family] = ()) -> 
             header = json.loads(file.metadata()[_KEY])
             version, digest = int(header["format_version"]), header["sha256"]
             arrays = (
-                {name: file.get_tensor(name) for name in file.keys()} if version == FORMAT_VERSION else {}
-            )  # noqa: SIM118
+                {name: file.get_tensor(name) for name in file.offset_keys()}
+                if version == FORMAT_VERSION
+                else {}
+            )
     except Exception as error:
         raise ValueError(
             f"{path} is not a likelynet model file, or is incomplete; copy it again, or refit"

@@ -140,7 +140,7 @@ class Log(_OfRealBase):
     """A positive target whose logarithm follows `base`: `Log("logistic")` is the log-logistic."""
 
     support = POSITIVE
-    law_type = _LogLaw
+    law_type: ClassVar[type[TransformedLaw]] = _LogLaw
 
     @property
     def outputs(self) -> tuple[Output, ...]:

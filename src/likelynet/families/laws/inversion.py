@@ -84,7 +84,7 @@ def _find_root(law: Law, q: Tensor, upper: bool) -> Tensor:
         secant = (u - last_u) / (miss - last_miss)
         guess = u - miss * (torch.where(secant > 0, secant, math.nan) if step else spread)
         # A secant step's error is about the product of the last two, if the line is as straight as was sketched.
-        straight = (secant > 0.3 * spread) & (secant < 3 * spread) & (miss.abs() < 1e-5)
+        straight = (secant > 0.3 * spread) & (secant < 3 * spread) & (miss.abs() < 2e-6)
         done = (miss.abs() < 1e-10) | (straight & ((miss * last_miss).abs() < 2e-10))
         trusted = (
             (guess > low) & (guess < high) & ((guess - u).abs() < 8 * spread) & (step < 8 or step % 3 > 0)

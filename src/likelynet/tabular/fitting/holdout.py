@@ -85,7 +85,7 @@ class Holdout:
             found = quasi_newton(fit.penalised, previous.point, previous.curvature, _EVALUATIONS)
             value, point, curvature = found if found[0] < plain else (value, point, curvature)
         return Verdict(
-            plain, value - fit.prior * point @ point, value, fit.correction(point), point, curvature
+            plain, float(value - fit.prior * point @ point), value, fit.correction(point), point, curvature
         )
 
     def for_all_members(

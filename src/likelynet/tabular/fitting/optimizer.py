@@ -1,5 +1,7 @@
 """The update rule: orthogonalised momentum for hidden layers, Adam for the rest, and a moving average."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -28,7 +30,7 @@ class Optimizer:
 
     def __init__(self, network: Ensemble, plan: Plan) -> None:
         *self.hidden, output = network.weights
-        self.others = [network.gates, output, *network.biases]
+        self.others: list[Any] = [network.gates, output, *network.biases]
         self.parameters = list(network.parameters())
         self.averages = [parameter.detach().clone() for parameter in self.parameters]
         self.momenta = [torch.zeros_like(parameter) for parameter in self.hidden]

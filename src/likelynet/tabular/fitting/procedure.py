@@ -89,7 +89,7 @@ class Procedure:
                 candidates, column if choice.names else None, len(choice.candidates)
             )
             prefix = f"{choice.names[column]}: " if choice.names else ""
-            board.extend(row | {"family": prefix + row["family"]} for row in own_board)  # type: ignore[misc]
+            board.extend(row | {"family": prefix + row["family"]} for row in own_board)
             families.append(family)
             cell = 0.0 if choice.names else own_cell
         objective = Objective.of(choice.joined(families), self.rows, exposed=self.exposed, cell=cell)

@@ -104,7 +104,7 @@ def rank(
             eligible = preferred
     tied = [k for k in eligible if is_near(k, eligible[0], errors=2)]
     chosen = min(tied, key=lambda k: (entries[k].objective.family.n_outputs, k))
-    notes |= {k: "tied with a simpler family" for k in tied[: tied.index(chosen)]} | {chosen: "chosen"}
+    notes |= dict.fromkeys(tied[: tied.index(chosen)], "tied with a simpler family") | {chosen: "chosen"}
     board = Leaderboard()
     for k in ranked:
         behind, error = mean_and_error(losses[k] - losses[ranked[0]], shares)

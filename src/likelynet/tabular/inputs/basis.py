@@ -1,5 +1,6 @@
 """Expand channels into the first layer's inputs: straight lines, ramps between quantiles, and indicators."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -83,8 +84,8 @@ def fit_basis(features: Features, channels: np.ndarray, weight: np.ndarray) -> t
             height = 2 / (len(edges) - 1) ** 0.5
             inputs += [
                 _Input(channel, a, 1 / max(b - a, 1e-20), 0, 1, height, len(gates))
-                for a, b in zip(edges, edges[1:])
-            ]  # noqa: B905, RUF007
+                for a, b in itertools.pairwise(edges)
+            ]
             gates.append(_RAMP_GATE)
     basis = Basis(len(inputs), indicators)
     if inputs:

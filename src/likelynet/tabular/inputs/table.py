@@ -15,9 +15,7 @@ Kind = Literal["number", "category", "date"]
 Key = str | int
 
 MOST_COLUMNS = 20_000
-_FLAGS: dict[str | None, str] = dict.fromkeys(["true", "True", "TRUE"], "1") | dict.fromkeys(
-    ["false", "False", "FALSE"], "0"
-)
+_FLAGS = dict.fromkeys(["true", "True", "TRUE"], "1") | dict.fromkeys(["false", "False", "FALSE"], "0")
 _MICROSECONDS_A_DAY = 86_400e6
 
 
@@ -37,7 +35,7 @@ def label_of(value: Any) -> str | None:
 def level_of(value: Any) -> str | None:
     """`label_of` for a feature, where True, "true" and 1 are one category too."""
     label = label_of(value)
-    return _FLAGS.get(label, label)
+    return label and _FLAGS.get(label, label)
 
 
 class Table:

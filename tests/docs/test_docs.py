@@ -1,0 +1,54 @@
+"""The manual's examples run, and what it generates is current."""
+
+import doctest
+import importlib
+import re
+import runpy
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from command_line import run
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EACH_PAGE = pytest.mark.parametrize("page", PAGES, ids=[page.name for page in PAGES])
+
+
+@pytest.fixture
+def beside_examples(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+
+
+@EACH_PAGE
+def test_examples_run(page, beside_examples):
+    names = {}
+    for language, code in re.findall(
+        r"^```(python|sh)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE
+    ):
+        if language == "python":
+            exec(compile(code, str(page), "exec"), names)
+        for command in (
+            re.findall(r"(?:^|\.venv/bin/)likelynet (.*)", code, re.MULTILINE) if language == "sh" else ()
+        ):
+            run(*shlex.split(command, comments=True))
+
+
+@EACH_PAGE
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.parametrize("module", ["families.registry", "families.advice", "nn.head"])
+def test_docstring_examples(module):
+    result = doctest.testmod(importlib.import_module(f"likelynet.{module}"))
+    assert result.attempted
+    assert not result.failed
+
+
+def test_the_table_of_families_is_the_registrys():
+    script = runpy.run_path(str(ROOT / "docs" / "make_family_table.py"))
+    assert script["family_table"]() in script["PAGE"].read_text("utf-8")
