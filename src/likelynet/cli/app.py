@@ -74,6 +74,12 @@ def fit(
     seed: Annotated[
         int, typer.Option(min=0, max=2**32 - 1, help="One seed gives one model.", metavar="N")
     ] = 0,
+    report: Annotated[
+        Path | None, _option("Also write an HTML report, on a fifth of the rows set aside.", "FILE")
+    ] = None,
+    formula: Annotated[
+        str | None, _option("Fit a linear model with standard errors, such as 'y ~ a + b | c'.", "TEXT")
+    ] = None,
     exposure: Annotated[
         str | None, _option("What the mean is proportional to, such as a population.", "COLUMN")
     ] = None,
@@ -107,7 +113,19 @@ def fit(
     roles = Roles(target or [], weight, event, trials, exposure, group)
     settings = {"preset": preset, "random_state": seed, "time_limit": time_limit, "device": device}
     run_fit(
-        FitRequest(data, options, out, roles, family, bounds, _names(categorical), _names(drop), settings)
+        FitRequest(
+            data,
+            options,
+            out,
+            roles,
+            family,
+            bounds,
+            _names(categorical),
+            _names(drop),
+            settings,
+            report,
+            formula,
+        )
     )
 
 

@@ -14,7 +14,6 @@ from likelynet.cli.terminal import print_lines
 from likelynet.diagnostics.scores import Tally
 from likelynet.diagnostics.wording import score_lines
 from likelynet.tabular import load
-from likelynet.tabular.classifier import ClassModel
 from likelynet.tabular.inputs.table import label_of
 
 
@@ -30,7 +29,7 @@ def run_evaluate(
         given.trials or stored.trials,
     )
     roles.check()
-    has_labels = isinstance(model, ClassModel) and not model.multilabel_
+    has_labels = model.predicts_classes and not model.multilabel_
     kinds = roles.kinds
     kinds.update((name, "category" if has_labels else "number") for name in roles.targets)
     tally, seen, empty = Tally(model, level), 0, 0
@@ -38,7 +37,10 @@ def run_evaluate(
         present = roles.has_target(whole)
         table, positions = whole.filter(present), seen + 1 + np.flatnonzero(present)
         seen, empty = seen + whole.height, empty + whole.height - table.height
-        y, weight = roles.target(table), roles.weights(table)
+        is_computed = any(
+            method != "lookup" for term in getattr(model, "target_terms_", ()) for _, method in term
+        )
+        y, weight = model.target_in(table) if is_computed else roles.target(table), roles.weights(table)
         if has_labels:
             y = match_labels(y, [str(label_of(label)) for label in model.classes_.tolist()])
         if table.height and (weight is None or weight.any()):

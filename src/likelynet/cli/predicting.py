@@ -58,7 +58,7 @@ def _predicted(model: Model, table: pl.DataFrame, roles: Roles, level: float) ->
     predictions = model.predict_distribution(
         table, trials=table[roles.trials].to_numpy() if roles.trials else None
     )
-    if isinstance(model, ClassModel):
+    if isinstance(model, ClassModel) and model.predicts_classes:
         probabilities, labels = (
             model.probabilities(predictions),
             [label_of(label) for label in model.classes_.tolist()],

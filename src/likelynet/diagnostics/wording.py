@@ -25,7 +25,7 @@ def score_lines(scores: dict[str, Any]) -> dict[str, str]:
         lines["Coverage"] = (
             f"{100 * scores['level']:g}% intervals covered {coverage:.1%}, with a mean width of {scores['width']:.4g}"
         )
-        if abs(coverage - scores["pit_coverage"]) > 0.001:
+        if abs(coverage - scores["pit_coverage"]) > 0.02:
             lines["Coverage"] += f" ({scores['pit_coverage']:.1%} by randomised PIT)"
     if scores["outside_support"]:
         examples = ", ".join(

@@ -13,6 +13,7 @@ from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import PROPORTION
 from likelynet.families.gamma import edge_limit, log_gamma_draws
 from likelynet.families.laws import Law, special
+from likelynet.families.laws.inversion import invert
 from likelynet.numerics.columns import Columns, Value
 from likelynet.numerics.elementary import HALF_LOG_TWO_PI, exp, log, where, widen_if
 from likelynet.numerics.special import SHARP, log_ratio, sigmoids, softplus_parts, softpluses, stirling
@@ -48,7 +49,12 @@ class BetaLaw(Law):
         return regularised_beta(self.alpha, self.beta, x, 1 - x, upper)
 
     def _quantile(self, q: Tensor, upper: bool) -> Tensor:
-        return special("betainccinv" if upper else "betaincinv", self.alpha, self.beta, q)
+        x = special("betainccinv" if upper else "betaincinv", self.alpha, self.beta, q)
+        if (failed := x.isnan()).any():  # SciPy gives up far in some tails
+            x = x.masked_scatter(
+                failed, invert(self.expanded(x.shape)[failed], q.expand(x.shape)[failed], upper)
+            )
+        return x
 
     def _crps(self, x: Tensor) -> Tensor:
         # Jordan, Krüger and Lerch (2019), with B(2α, 2β) / B(α, β)² written so that nothing cancels.

@@ -75,6 +75,7 @@ class BetaBinomial(Beta):
     name = "beta_binomial"
     support = TRIALS  # type: ignore[assignment]
     has_edges = False
+    has_slow_tails = True
     derivation = Derivation(
         suits="successes out of trials, with more spread than the binomial",
         distribution="t ~ Binomial(n, p), where p ~ Beta(α, β), α = mean × precision, β = (1 − mean) × precision",

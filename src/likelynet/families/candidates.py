@@ -1,6 +1,6 @@
 """The families worth comparing for a target, and the cells in which to compare them fairly."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -128,3 +128,46 @@ def between(y: np.ndarray, low: float, high: float) -> Candidates:
     if np.any((y == low) | (y == high)):
         bases = _named("inflated_beta", Inflated("logit_normal", (0, 1)))
     return Candidates([Bounded(base, low, high) for base in bases], [])
+
+
+Symptom = Literal["narrow", "wide", "peaked", "flat", "upper tail", "lower tail", "skewed"]
+
+_HEAVIER = {
+    "poisson": "negative_binomial",
+    "com_poisson": "negative_binomial",
+    "zero_inflated_poisson": "zero_inflated_negative_binomial",
+    "binomial": "beta_binomial",
+    "zero_inflated_gamma": "zero_inflated_lognormal",
+    "tweedie": "zero_inflated_lognormal",
+    "lognormal": "log_student_t",
+    "Censored(weibull)": "Censored('lognormal')",
+    "Censored(gamma)": "Censored('lognormal')",
+    **dict.fromkeys(["gamma", "weibull", "inverse_gaussian"], "lognormal or log_student_t"),
+    **dict.fromkeys(["fixed_normal", "normal", "logistic", "laplace", "gumbel", "sinh_arcsinh"], "student_t"),
+}
+
+
+def remedy_for(family: Family, symptom: Symptom) -> str:
+    """What to try when held-out targets show this symptom."""
+    discrete = getattr(family.support, "discrete", False) or family.support.has_trials
+    if symptom == "wide" and family.name == "poisson":
+        return "com_poisson"
+    # Heavy tails make a light-tailed family too wide in the middle, but only counts too narrow.
+    if symptom in ("wide", "narrow") and not (family.name in _HEAVIER and discrete == (symptom == "narrow")):
+        return "calibrate(X, y) on held-out rows, and check that these rows are like the training rows"
+    if (
+        symptom == "skewed"
+        and family.support == registry.family("normal").support
+        and family.name != "sinh_arcsinh"
+    ):
+        return "sinh_arcsinh"
+    # The lognormal's upper tail is heavier than the gamma's or Weibull's, but its lower tail is lighter.
+    lighter = symptom == "lower tail" and "lognormal" in _HEAVIER.get(family.name, "")
+    if symptom not in ("flat", "skewed") and family.name in _HEAVIER and not lighter:
+        return _HEAVIER[family.name]
+    can_mix = (
+        family.name in registry.available()
+        and not family.cellwise
+        and family.support.widths(family.n_outputs) == (1,)
+    )
+    return f"Mixture({family.name!r})" if can_mix else ""

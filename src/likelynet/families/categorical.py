@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from likelynet.families.bernoulli import UNSEEN, BernoulliLaw
-from likelynet.families.core.family import CellwiseFamily, Derivation
+from likelynet.families.core.family import CellwiseFamily, Derivation, Predictor
 from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import Shares
 from likelynet.families.laws import Law
@@ -81,6 +81,16 @@ class Categorical(CellwiseFamily):
 
     def sample(self, raw: Tensor, generator: torch.Generator | None, trials: Tensor | None = None) -> Tensor:
         return draw_classes(raw.softmax(-1), generator)
+
+    @property
+    def predictors(self) -> list[Predictor]:
+        return [
+            Predictor("odds of {} against the first class", "exp", 0 if k else None, cell=k)
+            for k in range(self.n_outputs)
+        ]
+
+    def identified(self, raw: Tensor) -> Tensor:
+        return raw - raw[0]
 
     def guess(self, target: Tensor, weight: Tensor) -> Tensor:
         logits = class_shares(target, weight, self.n_outputs).log()

@@ -122,6 +122,7 @@ class ComPoisson(Family):
     support = COUNT
     takes_exposure = True
     always_double = True
+    has_slow_tails = True
     derivation = Derivation(
         suits="counts whose variance is below their mean",
         distribution="t ~ Conway–Maxwell–Poisson(λ, ν), with ν = regularity and λ set to give the mean",

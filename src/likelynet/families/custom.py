@@ -34,6 +34,7 @@ class Custom(Family):
 
     fused = False
     portable = False
+    has_slow_tails = True
 
     def __init__(
         self,

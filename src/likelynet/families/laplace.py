@@ -43,6 +43,7 @@ class Laplace(LocationScaleFamily):
     name = "laplace"
     law_type = LaplaceLaw
     has_log_tails = True
+    is_smooth = False
     derivation = Derivation(
         suits="real numbers with a sharp peak and some outliers",
         distribution="t ~ Laplace(μ, b), with μ = loc and b = scale",

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from likelynet.families.categorical import class_shares, draw_classes
-from likelynet.families.core.family import CellwiseFamily, Derivation
+from likelynet.families.core.family import CellwiseFamily, Derivation, Predictor
 from likelynet.families.core.outputs import ACTIVATIONS, Output
 from likelynet.families.core.supports import ClassIndex, Interval
 from likelynet.families.laws import Law
@@ -129,6 +129,15 @@ class Ordinal(CellwiseFamily):
 
     def law(self, raw: Tensor) -> Law:
         return OrdinalLaw(self._thresholds(raw) - raw[..., :1])
+
+    @property
+    def predictors(self) -> list[Predictor]:
+        gaps = [Predictor("width of {}", "softplus", -1, cell=k) for k in range(1, self.n_outputs - 1)]
+        return [
+            Predictor("score", "identity", 0, intercept=False),
+            Predictor("first threshold", "identity", -1),
+            *gaps,
+        ]
 
     def guess(self, target: Tensor, weight: Tensor) -> Tensor:
         return self.to_raw(probabilities=class_shares(target, weight, self.n_outputs))

@@ -97,6 +97,7 @@ class Tweedie(Family):
     support = NON_NEGATIVE
     takes_exposure = True
     always_double = True
+    has_slow_tails = True
     derivation = Derivation(
         suits="totals of a random number of amounts, often exactly 0",
         distribution="t is a sum of Poisson(λ) gamma amounts, with variance φμᵖ: φ = dispersion, μ = mean, p = power",

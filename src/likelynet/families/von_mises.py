@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from likelynet.families.core.family import Derivation, Family
+from likelynet.families.core.family import Derivation, Family, Predictor
 from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import REAL, Interval
 from likelynet.families.laws import Law, MixtureLaw
@@ -213,6 +213,10 @@ class VonMises(Family):
     def law(self, raw: Tensor) -> Law:
         loc, concentration = self.parameters(raw).values()
         return VonMisesLaw(loc, concentration, loc)
+
+    @property
+    def predictors(self) -> list[Predictor]:
+        return [predictor._replace(part=0) for predictor in super().predictors]
 
     def guess(self, target: Tensor, weight: Tensor) -> Tensor:
         x, y = weight @ target.cos(), weight @ target.sin()

@@ -33,7 +33,12 @@ class ClassModel(ClassifierMixin, Model):
     classes_: np.ndarray
     multilabel_: bool
 
-    def _learn_classes(self, y: Any, weight: np.ndarray) -> None:
+    @property
+    def predicts_classes(self) -> bool:
+        return True
+
+    def _learn_classes(self, y: Any, weight: np.ndarray, *, keep_order: bool) -> None:
+        """Unless the family uses their order, classes are sorted, as scikit-learn's metrics assume."""
         if np.asarray(y).shape[1:] == (1,):
             column_or_1d(np.asarray(y), warn=True)
         labels = targets.as_array(y, len(weight))
@@ -64,17 +69,11 @@ class ClassModel(ClassifierMixin, Model):
             )
             raise ValueError(f"y has {problem}; a classifier takes from 2 to {MOST_CLASSES:,} classes")
         dtype: Any = getattr(y, "dtype", None)
-        if self._keeps_order and (getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum"):
+        if keep_order and (getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum"):
             distinct = sorted(distinct, key=list(dtype.categories).index)
         else:
             distinct = sorted(distinct, key=lambda label: (isinstance(label, str), label))
         self.classes_ = np.array(distinct, dtype=labels.dtype)
-
-    @property
-    def _keeps_order(self) -> bool:
-        """Whether the family uses the classes' order. Otherwise they are sorted, as scikit-learn's metrics assume."""
-        family = getattr(self, "family", "auto")
-        return family != "auto" and registry.family(family).is_ordered and registry.family(family).needs_size
 
     def encode_target(self, y: Any, rows: int | None = None) -> Tensor:
         """Class indices. A label that the model does not know becomes −1, which no family takes."""
@@ -147,7 +146,8 @@ class Classifier(ClassModel, NetworkModel):
         return tags
 
     def _choose(self, y: Any, weight: np.ndarray) -> tuple[Tensor, Choice]:
-        self._learn_classes(y, weight)
+        named = None if self.family == "auto" else registry.family(self.family)
+        self._learn_classes(y, weight, keep_order=named is not None and named.is_ordered)
         family, target = self._family_for_classes(self.family), self.encode_target(y)
         targets.check_target(family, target, weight)
         return target, Choice([Candidates([family], [])])

@@ -32,6 +32,24 @@ class Model(BaseEstimator):
     family_: Family
     roles_: dict[str, Any]  # for a model that the command line fitted, the columns that were not features
 
+    @property
+    def predicts_classes(self) -> bool:
+        return False
+
+    @property
+    def has_column_names(self) -> bool:
+        return hasattr(self, "feature_names_in_") or hasattr(self, "kinds_")
+
+    def _blank(self) -> Self:
+        """A model to fit in this one's place, so that a fit that fails leaves this one as it was."""
+        return type(self)(**self.get_params(deep=False))
+
+    def _become(self, fitted: Self) -> Self:
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        self.__dict__.update(vars(fitted))
+        return self
+
     def _raw(self, X: Any, constant: bool = False) -> tuple[Tensor, np.ndarray | None]:
         """Raw outputs (rows, members, n_outputs) in the target's units, and each row's exposure."""
         raise NotImplementedError
@@ -120,26 +138,12 @@ class NetworkModel(Model):
         with torch.inference_mode(False), torch.enable_grad():
             fitted = self._blank()
             procedure, choice = fitted._prepare(X, y, sample_weight, validation_data, groups, progress)
-            return self._adopt(fitted, procedure, choice)
+            return self._become(fitted._run(procedure, choice))
 
-    def _blank(self) -> Self:
-        """A model to fit in this one's place, so that a fit that fails leaves this one as it was."""
-        return type(self)(**self.get_params(deep=False))
-
-    def _adopt(self, fitted: Self, procedure: Procedure, choice: Choice) -> Self:
+    def _run(self, procedure: Procedure, choice: Choice) -> Self:
         outcome = procedure.run(choice)
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
-        self.__dict__.update(vars(fitted))
-        (
-            self.network_,
-            self.family_,
-            self.units_,
-            self.constant_,
-            self.leaderboard_,
-            self.history_,
-            self.held_out_,
-        ) = outcome
+        self.network_, self.family_, self.units_, self.constant_ = outcome[:4]
+        self.leaderboard_, self.history_, self.held_out_ = outcome[4:]
         return self
 
     def _prepare(

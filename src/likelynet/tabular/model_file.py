@@ -1,6 +1,7 @@
 """Models as safetensors files: tensors, and a JSON description. Opening one runs no code from it."""
 
 import hashlib
+import importlib
 import json
 import math
 import os
@@ -15,19 +16,16 @@ import torch
 
 from likelynet.atomic import replacing
 from likelynet.families import Family, registry
-from likelynet.families.core.units import Units
-from likelynet.tabular.classifier import Classifier
 from likelynet.tabular.estimator import Model
 from likelynet.tabular.fitting.selection import Leaderboard
-from likelynet.tabular.inputs.categories import Levels
-from likelynet.tabular.inputs.features import Features
-from likelynet.tabular.network import Ensemble, Shape
-from likelynet.tabular.regressor import Regressor
+from likelynet.tabular.network import Ensemble
 
 FORMAT_VERSION = 1
 _KEY = "likelynet"
-_MODELS: dict[str, Any] = {"Regressor": Regressor, "Classifier": Classifier}
-_RECORDS: dict[str, Any] = {"Units": Units, "Levels": Levels, "Shape": Shape, "Features": Features}
+# Imported only for a file that names them, as formulas need pandas.
+_MODELS = {"Regressor": "regressor", "Classifier": "classifier", "GLM": "linear.glm"}
+_RECORDS = {"Units": "fitting.objective", "Levels": "inputs.categories", "Shape": "network"}
+_RECORDS |= {"Features": "inputs.features", "Design": "linear.design"}
 
 Arrays = dict[str, np.ndarray]
 
@@ -80,7 +78,7 @@ def read_file(path: str | os.PathLike[str], families: Sequence[Family] = ()) -> 
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
-    kind = next(name for name, kind in _MODELS.items() if isinstance(model, kind))
+    kind = next(kind.__name__ for kind in type(model).__mro__ if kind.__name__ in _MODELS)
     options = model.get_params(deep=False)
     if "random_state" in options and not isinstance(options["random_state"], int | np.integer):
         options["random_state"] = None
@@ -92,7 +90,7 @@ def load(path: str | os.PathLike[str], *, families: Sequence[Family] = ()) -> An
     """Open a file that `save` wrote, on the CPU. A file holds no code, so pass any `Custom` family that it uses."""
     content = read_file(path, families)
     try:
-        model = _MODELS[content["model"]](**content["options"])
+        model = _own_class(_MODELS[content["model"]], content["model"])(**content["options"])
         vars(model).update(
             {
                 name: value
@@ -104,6 +102,10 @@ def load(path: str | os.PathLike[str], *, families: Sequence[Family] = ()) -> An
     except Exception as error:
         raise ValueError(f"{path} does not describe a valid model ({error!r}); refit it") from error
     return model
+
+
+def _own_class(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(f"likelynet.tabular.{module}"), name)
 
 
 def _digest(arrays: Arrays) -> str:
@@ -138,7 +140,7 @@ def _pack(value: Any, arrays: Arrays) -> Any:
         return {"array": name}
     if isinstance(value, np.ndarray):
         return {"text" if value.dtype.kind == "U" else "objects": _pack(value.tolist(), arrays)}
-    if type(value) in _RECORDS.values():
+    if type(value).__name__ in _RECORDS:
         fields = getattr(value, "_fields", None) or value.__dataclass_fields__
         return {type(value).__name__: [_pack(getattr(value, name), arrays) for name in fields]}
     if isinstance(value, dict):
@@ -171,7 +173,7 @@ def _unpack(value: Any, arrays: Arrays, families: dict[str, Family]) -> Any:
         return registry.rebuild(content, _Supplied(families))
     content = _unpack(content, arrays, families)
     if kind in _RECORDS:
-        return _RECORDS[kind](*content)
+        return _own_class(_RECORDS[kind], kind)(*content)
     if kind in ("text", "objects"):
         # Text is padded to its longest item, so one long label among many could ask for any amount of memory.
         compact = kind == "text" and len(content) * max(map(len, content), default=0) < 1e7

@@ -250,6 +250,10 @@ class Inflated(Wrapper):
         base = self.base.standardised(units)
         return self if (base, points) == (self.base, self.at) else Inflated(base, points)
 
+    def without_unseen(self, target: Tensor) -> Family:
+        seen = tuple(point for point in self.at if is_at(target, point).any())
+        return self if seen == self.at else Inflated(self.base, seen) if seen else self.base
+
     def guess(self, target: Tensor, weight: Tensor) -> Tensor:
         hits = torch.stack([is_at(target, point) for point in self.at], -1)
         discrete = self.base_support.discrete

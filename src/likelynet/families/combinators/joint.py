@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from likelynet.families import registry
-from likelynet.families.core.family import Derivation, Family
+from likelynet.families.core.family import Derivation, Family, Predictor
 from likelynet.families.core.outputs import Output
 from likelynet.families.core.predictive import Predictive
 from likelynet.families.core.supports import Support
@@ -228,6 +228,18 @@ class Joint(Family):
             data = (raw[rows, part.outputs], target[rows, part.columns], weight[rows])
             families.append(part.family.with_fitted_options(*data) if rows.any() else part.family)
         return Joint(families, self.names)
+
+    @property
+    def predictors(self) -> list[Predictor]:
+        pairs = zip(self.names, self.families, strict=True)
+        return [
+            one._replace(name=f"{name}: {one.label([])}")
+            for name, family in pairs
+            for one in family.predictors
+        ]
+
+    def identified(self, raw: Tensor) -> Tensor:
+        return torch.cat([part.family.identified(raw[part.outputs]) for part in self.parts])
 
     def guess(self, target: Tensor, weight: Tensor) -> Tensor:
         return torch.cat([part.family.guess(*part.present_rows(target, weight)) for part in self.parts])

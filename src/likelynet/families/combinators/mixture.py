@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from likelynet.families.combinators.wrapper import Wrapper
-from likelynet.families.core.family import Derivation
+from likelynet.families.core.family import Derivation, Predictor
 from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import Interval
 from likelynet.families.core.units import Units
@@ -122,6 +122,15 @@ class Mixture(Wrapper):
     def in_units(self, raw: Tensor, units: Units) -> Tensor:
         components, logits = self._split(raw)
         return torch.cat([self.base.in_units(components, units).flatten(-2), logits], -1)
+
+    @property
+    def predictors(self) -> list[Predictor]:
+        predictors = super().predictors
+        predictors[-self.components] = predictors[-self.components]._replace(part=None)
+        return predictors
+
+    def identified(self, raw: Tensor) -> Tensor:
+        return torch.cat([raw[: -self.components], raw[-self.components :] - raw[-self.components]])
 
     def guess(self, target: Tensor, weight: Tensor) -> Tensor:
         # Each component starts on its own slice of the sorted target, with some of the rest to keep it wide.

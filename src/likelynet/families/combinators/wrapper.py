@@ -28,6 +28,8 @@ class Wrapper(Family):
                 f"'poisson', not {base.name}"
             )
         object.__setattr__(self, "base", base)
+        object.__setattr__(self, "is_smooth", base.is_smooth)
+        object.__setattr__(self, "has_slow_tails", base.has_slow_tails)
 
     @property
     def base_support(self) -> Interval:

@@ -33,6 +33,19 @@ class Derivation(NamedTuple):
     constant: str
 
 
+class Predictor(NamedTuple):
+    """A raw output in a linear model: which part of the formula it takes. −1 is a constant, and None is 0."""
+
+    name: str  # "{}" stands for the label of class `cell`
+    activation: str
+    part: int | None
+    intercept: bool = True
+    cell: int = 0
+
+    def label(self, classes: list[str]) -> str:
+        return self.name.replace("{}", classes[self.cell] if classes else str(self.cell))
+
+
 class Family:
     """A distribution for the target, seen from a network's raw outputs.
 
@@ -83,6 +96,8 @@ class Family:
     cellwise = False
     is_ordered = True
     allows_missing = False
+    has_slow_tails = False  # whether each value of its CDF is a long sum
+    is_smooth = True  # whether the loss has second derivatives
 
     def __str__(self) -> str:
         return self.name
@@ -188,6 +203,27 @@ class Family:
         """Raw outputs for the target itself, from those of the `standardised` family."""
         return torch.stack([out.in_units(raw[..., k], units) for k, out in enumerate(self.outputs)], -1)
 
+    @property
+    def predictors(self) -> list[Predictor]:
+        """Raw outputs with one name share a part of the formula."""
+        names = [output.name for output in self.outputs]
+        return [
+            Predictor(
+                out.name + f"[{names[:k].count(out.name)}]" * (names.count(out.name) > 1),
+                out.activation,
+                list(dict.fromkeys(names)).index(out.name),
+            )
+            for k, out in enumerate(self.outputs)
+        ]
+
+    def identified(self, raw: Tensor) -> Tensor:
+        """Raw outputs of the same distribution, with 0 wherever `predictors` leaves no constant."""
+        return raw
+
+    def without_unseen(self, target: Tensor) -> Family:
+        """The family less any point mass that the target never takes, whose estimate would be infinite."""
+        return self
+
     def with_fitted_options(self, raw: Tensor, target: Tensor, weight: Tensor) -> Family:
         """The family with any option that is really a parameter estimated. `target` is (rows, columns)."""
         return self
@@ -247,6 +283,14 @@ class CellwiseFamily(Family):
         (output,) = self.outputs
         raw = output.to_raw(*self._in_order(values, [output.name]))
         return raw.unsqueeze(-1) if self.n_outputs == 1 else raw
+
+    @property
+    def predictors(self) -> list[Predictor]:
+        ((name, activation, _),) = map(dataclasses.astuple, self.outputs)
+        return [
+            Predictor(name + "[{}]" * (self.n_outputs > 1), activation, 0, cell=k)
+            for k in range(self.n_outputs)
+        ]
 
     def in_units(self, raw: Tensor, units: Units) -> Tensor:
         return self.outputs[0].in_units(raw, units)

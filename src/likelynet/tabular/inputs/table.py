@@ -80,10 +80,36 @@ class Table:
         )
 
     def subset(self, rows: np.ndarray) -> "Table":
-        if len(rows) == self.rows:
-            return self
-        return Table(
-            self._frame[rows].to_native() if self._array is None else self._array[rows], self.argument
+        """Rows in rising order, without repeats."""
+        return self if len(rows) == self.rows else Table(self.take(rows), self.argument)
+
+    def take(self, rows: np.ndarray, column: int | None = None, column_rows: np.ndarray | None = None) -> Any:
+        """Those rows, as the kind of table that was given. One column may come from other rows."""
+        if self._array is not None:
+            array = self._array[rows]
+            if column is not None:
+                array[:, column] = self._array[column_rows, column]
+            return array
+        frame = self._frame[rows]
+        if column is not None and column_rows is not None:
+            frame = frame.with_columns(self._series(column)[column_rows])
+        return frame.to_native()
+
+    def column(self, column: int) -> Any:
+        return self._series(column).to_native() if self._array is None else self._array[:, column]
+
+    def level_order(self, column: int, labels: list[str]) -> list[str]:
+        """The labels in the order that the column's type declares, or else sorted."""
+        dtype: Any = getattr(self.column(column), "dtype", None)
+        declared = (
+            list(map(level_of, dtype.categories))
+            if type(dtype).__name__ in ("CategoricalDtype", "Enum")
+            else []
+        )
+        present = set(labels)
+        by_value = all(label.lstrip("-").isdigit() for label in present)
+        return [label for label in declared if label in present and label is not None] or sorted(
+            present, key=int if by_value else str
         )
 
     def _series(self, column: int) -> nw.Series:

@@ -1,0 +1,122 @@
+"""What the fit command was asked for, and how it reads and fits a table."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from likelynet.cli import choosing
+from likelynet.cli.files import ReadOptions, read_table
+from likelynet.cli.files.names import listed
+from likelynet.cli.roles import Roles, note_empty_targets
+from likelynet.cli.terminal import progress_bar
+from likelynet.tabular import Classifier, Regressor
+from likelynet.tabular.estimator import Model
+
+
+@dataclass(frozen=True)
+class FitRequest:
+    data: str
+    options: ReadOptions
+    out: Path
+    roles: Roles
+    family: str
+    bounds: tuple[float, float] | None
+    categorical: list[str]
+    drop: list[str]
+    settings: dict[str, Any]
+    report: Path | None
+    formula: str | None
+
+
+class Job:
+    def __init__(self, request: FitRequest, roles: Roles) -> None:
+        self.request, self.roles, self.named = request, roles, choosing.named_families(request.family)
+        roles.check()
+
+    def read(self, only: list[str] | None = None) -> pl.DataFrame:
+        """The rows that have a target."""
+        request, roles, kinds = self.request, self.roles, self.roles.kinds
+        kinds.update((name, "category") for name in request.categorical)
+        whole = read_table(request.data, request.options, kinds=kinds, only=only, drop=request.drop)
+        if dropped := [name for name in roles.kinds if name not in whole.columns]:
+            raise ValueError(f"--drop names {listed(dropped)}, which the fit needs")
+        table = roles.with_target(whole)
+        note_empty_targets(whole.height - table.height, table.height, roles.targets)
+        return table
+
+    table: pl.DataFrame
+    is_classification: bool
+
+    def target(self, table: pl.DataFrame) -> Any:
+        y = self.roles.target(table)
+        return choosing.class_labels(y) if self.is_classification else y
+
+    def family(self) -> Any:
+        if self.is_classification:
+            return self.named[0] if self.named else "auto"
+        return choosing.regression_family(
+            self.named, self.roles, self.request.bounds, self.target(self.table)
+        )
+
+    def fit(self, table: pl.DataFrame) -> Model:
+        raise NotImplementedError
+
+    def summary(self, model: Any) -> dict[str, str]:
+        raise NotImplementedError
+
+
+class NetworkJob(Job):
+    def __init__(self, request: FitRequest) -> None:
+        super().__init__(request, request.roles)
+        self.table = self.read()
+        if not self.roles.features(self.table).width:
+            raise ValueError(
+                "no column is left to predict from; the table needs at least one besides the target"
+            )
+        self.is_classification = choosing.is_classification(
+            self.named, self.roles, request.bounds, self.table
+        )
+
+    def model(self) -> Classifier | Regressor:
+        if self.is_classification:
+            return Classifier(self.family(), **self.request.settings)
+        return Regressor(self.family(), exposure=self.roles.exposure, **self.request.settings)
+
+    def fit(self, table: pl.DataFrame) -> Model:
+        roles = self.roles
+        with progress_bar() as progress:
+            return self.model().fit(
+                roles.features(table),
+                self.target(table),
+                roles.weights(table),
+                groups=roles.groups(table),
+                progress=progress,
+            )
+
+    def summary(self, model: Any) -> dict[str, str]:
+        X, asked = self.roles.features(self.table), len(self.named) == 1
+        family, held_out, board = model.family_, model.held_out_, model.leaderboard_
+        reason = "as asked" if asked else "which suits the kind of target"
+        if len(board) > 1:
+            tied = "" if board[0]["chosen"] else ", or as good within the noise and simpler or safer"
+            reason = f"the best of {len(board)} on held-out rows{tied}"
+        categories = sum(dtype == pl.String for dtype in X.dtypes)
+        lines = {
+            "Table": f"{X.height:,} rows, {X.width} features ({categories} categorical)",
+            "Family": f"{family.name}, {reason}\nfor {family.derivation.suits}",
+            "Activation": family.activation,
+            "Loss": family.derivation.loss_name,
+            "Held-out NLL": f"{held_out['nll']:.4f}, against {held_out['constant_nll']:.4f} for a constant prediction",
+        }
+        if "coverage_90" in held_out:
+            lines["Coverage"] = f"90% intervals covered {held_out['coverage_90']:.1%} of held-out rows"
+        if len(board) > 1:
+            others = [row for row in board if not row["chosen"]][:3]
+            chosen = min(row["nll"] for row in board if row["chosen"])
+            if not family.allows_missing:
+                lines["Runners-up"] = ", ".join(
+                    f"{row['family']} ({row['nll'] - chosen:+.3f})" for row in others
+                )
+        return lines

@@ -1,0 +1,166 @@
+"""The report: one HTML page that needs nothing else."""
+
+import base64
+import io
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from importlib import resources
+from typing import Any, NamedTuple
+
+import jinja2
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from likelynet.atomic import replacing
+from likelynet.diagnostics import plots
+from likelynet.diagnostics.explanations import feature_effect, permutation_importance
+from likelynet.diagnostics.outcomes import Outcomes
+from likelynet.diagnostics.plots.style import SIZE
+from likelynet.diagnostics.scores import Tally
+from likelynet.diagnostics.verdicts import Verdict, judge
+from likelynet.diagnostics.wording import score_lines
+from likelynet.tabular import targets
+from likelynet.tabular.estimator import Model
+from likelynet.tabular.inputs.table import Table
+from likelynet.tabular.scorers import unwrapped
+
+_DETAILED_ROWS, _DETAILED_ROWS_OF_A_SERIES = 3000, 200
+_EFFECTS = 4
+
+
+class Picture(NamedTuple):
+    title: str
+    caption: str
+    source: str
+
+
+def write_page(
+    model: Any, X: Any, y: Any, path: str | os.PathLike[str], sample_weight: Any = None, note: str = ""
+) -> Verdict:
+    inner, data = unwrapped(model, X)
+    y = inner.target_in(X) if y is None and hasattr(inner, "target_in") else y
+    with replacing(path) as partial:
+        detailed = _DETAILED_ROWS_OF_A_SERIES if inner.family_.has_slow_tails else _DETAILED_ROWS
+        tally = Tally(inner, detailed_rows=detailed)
+        outcomes = tally.add(data, y, sample_weight)
+        verdict, name = judge(outcomes), ", ".join(getattr(inner, "target_names_", ["the target"]))
+        if len(outcomes) > detailed and not inner.predicts_classes:
+            note += f" CRPS, pinball loss, RMSE and the intervals' width and coverage are from {detailed:,} of the rows."
+        template = resources.files(__package__).joinpath("report.html").read_text("utf-8")
+        page = (
+            jinja2.Environment(autoescape=True, trim_blocks=True)
+            .from_string(template)
+            .render(
+                name=name,
+                verdict=verdict,
+                note=note,
+                family=inner.family_,
+                scores=score_lines(tally.scores()),
+                summary=str(inner.summary()) if hasattr(inner, "summary") else "",
+                sections={
+                    "Is the distribution right?": list(_checks(inner, outcomes, name)),
+                    "What does the model rely on?": list(
+                        _explanations(model, X, y, sample_weight, outcomes, name)
+                    ),
+                    "How was it fitted?": list(_fitting(inner)),
+                },
+            )
+        )
+        partial.write_text(page, "utf-8")
+    return verdict
+
+
+def _picture(caption: str, draw: Callable[..., Figure], *arguments: Any, **options: Any) -> Picture:
+    figure, svg = Figure(SIZE, layout="constrained"), io.BytesIO()
+    settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "likelynet", "text.usetex": False}
+    with matplotlib.rc_context(settings), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # the browser, with its own fonts, draws the text
+        draw(*arguments, ax=(ax := figure.subplots()), **options)
+        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+    return Picture(
+        ax.get_title("left"),
+        caption,
+        "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode(),
+    )
+
+
+def _checks(model: Model, outcomes: Outcomes, name: str) -> Iterator[Picture]:
+    if model.predicts_classes:
+        caption = (
+            "Points on the diagonal mean that the probabilities can be taken at their word. Bars show chance."
+        )
+        yield _picture(caption, plots.reliability, outcomes, classes=model.classes_)
+        return
+    if not outcomes.has_quantiles:
+        return
+    yield _picture(
+        "Flat is right. A U means that the intervals are too narrow, and a hump too wide.",
+        plots.pit_histogram,
+        outcomes,
+    )
+    yield _picture(
+        "Points should stay in the grey band. Ends that bend away show tails of the wrong weight.",
+        plots.worm,
+        outcomes,
+    )
+    yield _picture(
+        "Intervals of every level should cover that share of the targets.", plots.coverage, outcomes
+    )
+    if outcomes.value.ndim == 1:
+        if outcomes.predictions[:1].distribution.law.domain.discrete:
+            yield _picture(
+                "Bars hang from the expected frequencies, and should end in the grey band.",
+                plots.rootogram,
+                outcomes,
+            )
+        yield _picture(
+            "A sample of rows. About one target in ten should fall outside.",
+            plots.intervals,
+            outcomes,
+            name=name,
+        )
+        yield _picture(
+            "The first row's prediction in full.",
+            plots.density,
+            outcomes.predictions,
+            target=outcomes.value[0],
+            name=name,
+        )
+
+
+def _explanations(
+    model: Any, X: Any, y: Any, sample_weight: Any, outcomes: Outcomes, name: str
+) -> Iterator[Picture]:
+    importances = permutation_importance(model, X, y, sample_weight, rows=2000)
+    yield _picture(
+        "How much worse the predictions get, in nats per row, when a feature is shuffled.",
+        plots.importance,
+        importances,
+    )
+    if outcomes.predictions.family.allows_missing:
+        return
+    rows = 10 if outcomes.predictions.family.has_slow_tails else 60
+    table = Table(X)
+    counted = table.take(np.flatnonzero(targets.as_weights(sample_weight, table.rows)))
+    for one in importances[:_EFFECTS]:
+        if one.nll_increase > 2 * one.standard_error:
+            caption = "The prediction with this feature set to each value, averaged over rows. It need not be a cause."
+            yield _picture(
+                caption,
+                plots.effect,
+                feature_effect(model, counted, one.feature, rows=rows),
+                name=name.split(", ")[0],
+            )
+
+
+def _fitting(model: Model) -> Iterator[Picture]:
+    if len(getattr(model, "leaderboard_", ())) > 1:
+        yield _picture("Shorter is better. A near tie goes to the simpler family.", plots.leaderboard, model)
+    if hasattr(model, "history_"):
+        yield _picture(
+            "The weights kept are those with the best calibrated score on held-out rows.",
+            plots.training_curve,
+            model,
+        )

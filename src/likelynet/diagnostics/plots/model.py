@@ -1,0 +1,97 @@
+"""Plots of how a model was chosen and trained, and of what it has learnt."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from likelynet.diagnostics.explanations import Effect, Importance
+from likelynet.diagnostics.plots.style import BLUE, GREEN, GREY, LINE, ORANGE, PINK, as_text, axes, finish
+
+_MOST_BARS = 12
+
+
+def _bars(ax: Axes, names: list[Any], values: list[float], errors: list[float], colours: Any) -> None:
+    ax.barh(range(len(names)), values, xerr=errors, color=colours, alpha=0.75, error_kw={"linewidth": 1})
+    ax.set_yticks(range(len(names)), [as_text(name) for name in names], fontsize="small")
+    ax.set_ylim(max(len(names), 4) - 0.4, -0.6)
+    ax.locator_params("x", nbins=5)
+
+
+def leaderboard(model: Any, ax: Axes | None = None) -> Figure:
+    """How far each family was behind the best on held-out rows, with one standard error."""
+    rows, ax = [row for row in model.leaderboard_ if row["behind"] < 1e6][:_MOST_BARS], axes(ax)
+    names = [
+        ("✓ " if row["chosen"] else "") + row["family"].replace("zero_inflated", "zero-infl.") for row in rows
+    ]
+    _bars(ax, names, [row["behind"] for row in rows], [row["standard_error"] for row in rows], BLUE)
+    ax.set_xlim(left=0)
+    return finish(ax, "Families compared", "NLL behind the best", "", legend=False)
+
+
+def training_curve(model: Any, ax: Axes | None = None) -> Figure:
+    """The NLL by step, and the step whose weights were kept."""
+    history, ax = model.history_, axes(ax)
+    ax.plot(history["step"], history["training_nll"], color=GREY, label="training")
+    ax.plot(history["step"], history["validation_nll"], color=ORANGE, label="held out")
+    ax.plot(history["step"], history["calibrated_nll"], color=BLUE, label="held out, calibrated")
+    ax.axvline(model.held_out_["best_step"], label="kept", **LINE)
+    return finish(ax, "Training", "step", "NLL")
+
+
+def importance(importances: list[Importance], ax: Axes | None = None) -> Figure:
+    """The first dozen of `permutation_importance`, with one standard error."""
+    shown, ax = importances[:_MOST_BARS], axes(ax)
+    _bars(
+        ax,
+        [one.feature for one in shown],
+        [one.nll_increase for one in shown],
+        [one.standard_error for one in shown],
+        BLUE,
+    )
+    return finish(ax, "Importance", "rise in NLL when shuffled", "", legend=False)
+
+
+def effect(effect: Effect, ax: Axes | None = None, *, name: str = "target") -> Figure:
+    """A `feature_effect`: the mean, the median and the outer quantiles, or the commonest classes' probabilities."""
+    ax, is_category = axes(ax), isinstance(effect.values[0], str)
+    at, style = (np.arange(len(effect.values)), "o") if is_category else (np.array(effect.values), "-")
+    if effect.classes:
+        columns = np.argsort(-effect.mean.mean(0))[:4] if len(effect.classes) > 2 else [1]
+        for k, colour in zip(columns, (BLUE, ORANGE, GREEN, PINK), strict=False):
+            ax.plot(at, effect.mean[:, k], style, color=colour, label=as_text(effect.classes[k]))
+    else:
+        curves = {
+            level: values.reshape(len(at), -1)[:, 0] for level, values in sorted(effect.quantiles.items())
+        }
+        if len(curves) > 1:
+            (low, lower), *_, (high, upper) = curves.items()
+            band: Any = ax.vlines if is_category else ax.fill_between
+            band(
+                at,
+                lower,
+                upper,
+                color=BLUE,
+                alpha=0.2,
+                linewidth=8 * is_category,
+                label=f"{100 * low:g}% to {100 * high:g}%",
+            )
+        if 0.5 in curves:
+            ax.plot(at, curves[0.5], style, color=BLUE, label="median")
+        ax.plot(
+            at,
+            effect.mean.reshape(len(at), -1)[:, 0],
+            "x" if is_category else "--",
+            color=ORANGE,
+            label="mean",
+        )
+    if is_category:
+        ax.set_xticks(at, [as_text(value, 12) for value in effect.values])
+        ax.margins(x=0.15)
+    elif at.dtype.kind == "f":
+        ax.ticklabel_format(axis="x", scilimits=(-3, 4), useMathText=True)
+    if at.dtype.kind == "M" or (is_category and sum(len(value[:12]) + 1 for value in effect.values) > 36):
+        ax.tick_params("x", labelrotation=45, labelsize="small")
+    feature = as_text(effect.feature)
+    return finish(ax, f"Effect of {feature}", feature, "probability" if effect.classes else as_text(name))

@@ -1,0 +1,159 @@
+"""Say in plain words whether the assumed distribution is right.
+
+A fault is reported only if chance cannot explain it and it is large enough to matter: with enough rows, any
+model is measurably wrong.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from likelynet.diagnostics.outcomes import Outcomes
+from likelynet.families.candidates import Symptom, remedy_for
+from likelynet.tabular.classifier import takes_classes
+
+_ERRORS = 3.3  # one chance in 1,000 for each of about ten checks
+_FEW_ROWS = 100
+_SHIFT = 0.03  # in coverage, or in the share of rows above the median
+_CALIBRATION_BINS, _MISCALIBRATED = 8, 0.03
+
+
+@dataclass(frozen=True)
+class Verdict:
+    headline: str
+    problems: list[str]
+    rows: int
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    @property
+    def conclusion(self) -> str:
+        if self.problems:
+            return "The predicted distributions do not fit these rows."
+        caveat = f", though {self.rows} rows are too few to show much" if self.rows < _FEW_ROWS else ""
+        return f"There is no sign that the predicted distributions are wrong{caveat}."
+
+    def __str__(self) -> str:
+        return "\n".join(
+            [f"{self.conclusion} {self.headline}", *(f"- {problem}" for problem in self.problems)]
+        )
+
+
+def verdict(distribution: Any, y: Any, sample_weight: Any = None) -> Verdict:
+    """Check `model.predict_distribution(X)` or `family.distribution(raw)` against held-out targets."""
+    return judge(Outcomes.of(distribution, y, sample_weight))
+
+
+def judge(outcomes: Outcomes) -> Verdict:
+    family = outcomes.predictions.family
+    if takes_classes(family):
+        headline, problems = _judge_classes(outcomes)
+    elif outcomes.has_quantiles:
+        headline, problems = _judge_numbers(outcomes)
+    else:
+        return Verdict(
+            "Targets of mixed kinds are checked one at a time: verdict(predictions[name], y[name]).", [], 0
+        )
+    if outside := int((~outcomes.predictions.distribution.support.check(outcomes.target)).sum()):
+        problems.insert(
+            0, f"{outside:,} rows are impossible under {family.name}, which takes only {family.support}."
+        )
+    return Verdict(headline, problems, len(outcomes))
+
+
+def _judge_numbers(outcomes: Outcomes) -> tuple[str, list[str]]:
+    (pit, shares, count), family = outcomes.pooled, outcomes.predictions.family
+
+    def excess(rows: np.ndarray, expected: float, least: float) -> float:
+        gap = shares @ rows - expected
+        # The last term keeps a few rows in a far tail from counting as evidence.
+        return (
+            gap
+            if abs(gap) > max(least, _ERRORS * np.sqrt(expected * (1 - expected) / count) + 2 / count)
+            else 0.0
+        )
+
+    def advice(symptom: Symptom) -> str:
+        return f": try {name}." if (name := remedy_for(family, symptom)) else "."
+
+    within = {level: np.abs(pit - 0.5) <= level / 2 for level in (0.5, 0.9)}
+    wide, central = excess(within[0.9], 0.9, _SHIFT), excess(within[0.5], 0.5, _SHIFT + 0.01)
+    problems = []
+    if wide < 0:
+        problems.append(f"The intervals are too narrow{advice('narrow')}")
+    elif wide > 0:
+        problems.append(f"The intervals are too wide{advice('wide')}")
+    elif central:
+        shape: Symptom = "peaked" if central > 0 else "flat"
+        covered = f"The 50% intervals covered {shares @ within[0.5]:.0%}"
+        problems.append(
+            f"{covered}, so the target's distribution is more {shape} than predicted{advice(shape)}"
+        )
+    sides: list[tuple[Symptom, np.ndarray]] = [("upper tail", 1 - pit), ("lower tail", pit)]
+    for side, tail in sides if wide >= 0 else ():
+        beyond = [
+            level for level in (0.01, 0.001, 0.0001) if excess(tail < level, level, max(level, 0.002)) > 0
+        ]
+        if beyond:
+            seen = f"{shares @ (tail < beyond[0]):.2%} of rows lie beyond where {beyond[0]:.2%} should"
+            problems.append(f"The {side} is too thin ({seen}){advice(side)}")
+    if above := excess(pit > 0.5, 0.5, _SHIFT + 0.01):
+        problems.append(
+            f"The predicted medians are too {'low' if above > 0 else 'high'}, with {0.5 + above:.0%} of rows above them{advice('skewed')}"
+        )
+    shared = family.support.is_censored or (
+        not family.allows_missing and outcomes.predictions[:1].distribution.law.has_masses
+    )
+    how = " (a row that is censored, or tied with an end, counts in part)" if shared else ""
+    return (
+        f"The 90% intervals covered {shares @ within[0.9]:.0%} of {len(outcomes):,} held-out rows{how}.",
+        problems,
+    )
+
+
+def calibration_bins(chances: np.ndarray, occurred: np.ndarray, weight: np.ndarray, bins: int) -> np.ndarray:
+    """For bins of equal size along one column of chances: weight, mean chance, frequency and its standard error."""
+    rows = []
+    for part in np.array_split(np.argsort(chances, kind="stable"), min(bins, len(chances))):
+        shares = weight[part] / weight[part].sum()
+        error = np.sqrt(shares**2 @ (chances[part] * (1 - chances[part])))
+        rows.append(
+            (weight[part].sum() / weight.sum(), shares @ chances[part], shares @ occurred[part], error)
+        )
+    return np.array(rows).T
+
+
+def _judge_classes(outcomes: Outcomes) -> tuple[str, list[str]]:
+    (chances, occurred), weight = outcomes.class_chances, outcomes.weight
+    if "probability" in outcomes.predictions.parameters:
+        likeliest, right = np.maximum(chances, 1 - chances), np.where(chances > 0.5, occurred, 1 - occurred)
+    else:
+        likeliest, right = (
+            chances.max(1, keepdims=True),
+            np.take_along_axis(occurred, chances.argmax(1)[:, None], 1),
+        )
+    stated, actual = (np.average(values.mean(1), weights=weight) for values in (likeliest, right))
+    problems = []
+    # The likeliest class, and then the commonest few on their own.
+    columns = [
+        (likeliest[:, 0], right[:, 0]),
+        *((chances[:, k], occurred[:, k]) for k in np.argsort(-chances.mean(0))[:4]),
+    ]
+    for predicted, happened in columns:
+        share, chance, frequency, error = calibration_bins(predicted, happened, weight, _CALIBRATION_BINS)
+        misfit = np.sum(((frequency - chance) / (error + _CALIBRATION_BINS / len(weight))) ** 2)
+        if (
+            misfit > 26.1 and share @ np.abs(frequency - chance) > _MISCALIBRATED and not problems
+        ):  # χ²₈ at 0.001
+            worst = np.abs(frequency - chance).argmax()
+            problems.append(
+                f"The probabilities are not calibrated: what was given {chance[worst]:.0%} happened {frequency[worst]:.0%} "
+                "of the time. Check that these rows are like the training rows, or give them as validation_data."
+            )
+    return (
+        f"The likeliest class was right on {actual:.0%} of {len(weight):,} held-out rows; the model expected {stated:.0%}.",
+        problems,
+    )

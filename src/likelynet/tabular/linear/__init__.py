@@ -1,0 +1,1 @@
+"""Models with no hidden layer: formulas, an exact solver, and standard errors."""

@@ -1,0 +1,176 @@
+"""Maximum likelihood for raw outputs that are linear in their coefficients, by Newton's method."""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from likelynet.families import Family
+from likelynet.families.core.constant import best_constant
+from likelynet.families.core.family import Predictor
+from likelynet.kernels import loss_and_gradient
+from likelynet.tabular.inputs.features import evenly
+
+_MOST_STEPS = 200
+_FLAT = 1e-7  # a gain in log-likelihood that is no gain
+
+
+class FitError(ValueError):
+    """The likelihood has no single, finite maximum, or it was not found."""
+
+
+class Block(NamedTuple):
+    """One raw output's design, with orthonormal columns: coefficients = `back` @ the solver's own."""
+
+    output: int
+    predictor: Predictor
+    names: list[str]
+    matrix: Tensor
+    back: Tensor
+
+
+def orthonormal(matrix: Tensor, names: list[str], weight: Tensor) -> tuple[Tensor, Tensor]:
+    """The matrix in a basis where Newton's equations are well conditioned, and the way back."""
+    gram = matrix.T @ (matrix * (weight / weight.sum()).unsqueeze(-1))
+    size = gram.diag().sqrt().clamp(min=1e-300)
+    values, vectors = torch.linalg.eigh(gram / size / size.unsqueeze(-1))
+    if len(values) and values[0] < 1e-13 * len(values):
+        involved = [name for name, part in zip(names, vectors[:, 0].abs(), strict=True) if part > 1e-4]
+        problem = (
+            "is 0 on every row" if len(involved) == 1 else "are collinear: one is a combination of the others"
+        )
+        raise FitError(f"the terms {', '.join(involved)} {problem}; drop one of them from the formula")
+    back = vectors / values.sqrt() / size.unsqueeze(-1)
+    return matrix @ back, back
+
+
+class Problem:
+    def __init__(
+        self, family: Family, blocks: list[Block], offset: Tensor, target: Tensor, weight: Tensor
+    ) -> None:
+        self.family, self.blocks, self.offset, self.target, self.weight = (
+            family,
+            blocks,
+            offset,
+            target,
+            weight,
+        )
+        ends = itertools.accumulate((len(block.names) for block in blocks), initial=0)
+        self.spans = [slice(*span) for span in itertools.pairwise(ends)]
+        self.back = torch.block_diag(*(block.back for block in blocks))
+
+    def raw(self, point: Tensor) -> Tensor:
+        raw = self.offset.clone()
+        for block, span in zip(self.blocks, self.spans, strict=True):
+            raw[:, block.output] += block.matrix @ point[span]
+        return raw
+
+    def start(self, exposure: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The coefficients nearest to the best constant prediction, and that prediction."""
+        rows = torch.from_numpy(evenly(np.arange(len(self.target)), 20_000))
+        data = (self.target[rows], self.weight[rows], None if exposure is None else exposure[rows])
+        constant, shares = best_constant(self.family, *data, tolerance=1e-4), self.weight / self.weight.sum()
+        wanted = self.family.identified(constant) - self.offset
+        if exposure is not None:
+            wanted[:, self.family.log_mean_outputs] += exposure.log().unsqueeze(-1)
+        return torch.cat(
+            [(shares * wanted[:, block.output]) @ block.matrix for block in self.blocks]
+        ), constant
+
+    def at(self, raw: Tensor) -> tuple[float, Tensor]:
+        """The loss, and each row's gradient before weighting."""
+        losses, gradient = loss_and_gradient(self.family, raw, self.target, None)
+        return (self.weight @ losses).item(), gradient
+
+    def total(self, gradient: Tensor) -> Tensor:
+        return torch.cat([(self.weight * gradient[:, block.output]) @ block.matrix for block in self.blocks])
+
+    def units(self, gradient: Tensor) -> Tensor:
+        """For each raw output, a change that matters: about one row's standard error."""
+        outputs = self.family.outputs * (gradient.shape[1] // len(self.family.outputs))
+        has_units = torch.tensor(
+            [output.unit in ("location", "scale") and output.activation != "exp" for output in outputs]
+        )
+        error = (self.weight @ gradient.square() / self.weight.sum()).rsqrt().nan_to_num(1, 1)
+        return torch.where(has_units, error, error.clamp(max=1))
+
+    def sandwiched(self, row_matrix: Callable[[int], Tensor]) -> Tensor:
+        """Σ weight × Xᵀ M X over rows, where `row_matrix(k)` gives row k of each row's matrix M."""
+        result = self.back.new_zeros(self.back.shape)
+        for i, (block, span) in enumerate(zip(self.blocks, self.spans, strict=True)):
+            entries = row_matrix(block.output) * self.weight.unsqueeze(-1)
+            for other, other_span in zip(self.blocks[i:], self.spans[i:], strict=True):
+                result[span, other_span] = block.matrix.T @ (other.matrix * entries[:, other.output, None])
+                result[other_span, span] = result[span, other_span].T.clone()
+        return result
+
+    def hessian(self, raw: Tensor, gradient: Tensor) -> Tensor:
+        """By central differences of the exact gradient, which leave about nine digits."""
+        if not self.family.is_smooth:
+            return self.outer_products(gradient)
+        steps = torch.diag(3e-5 * self.units(gradient))
+        return self.sandwiched(
+            lambda k: (self.at(raw + steps[k])[1] - self.at(raw - steps[k])[1]) / (2 * steps[k, k])
+        )
+
+    def outer_products(self, gradient: Tensor) -> Tensor:
+        return self.sandwiched(lambda k: gradient * gradient[:, k, None])
+
+    def solve(self, point: Tensor) -> tuple[Tensor, Tensor]:
+        """The coefficients at the maximum, and the Hessian there."""
+        raw = self.raw(point)
+        (loss, gradient), drifting, gain = self.at(raw), 0, math.inf
+        for _ in range(_MOST_STEPS):
+            slope, hessian = self.total(gradient), self.hessian(raw, gradient)
+            if not (math.isfinite(loss) and hessian.isfinite().all()):
+                break
+            step, is_peak = _newton_step(hessian, slope)
+            change, gain = self.raw(point + step) - raw, -(slope @ step).item() / self.weight.mean().item()
+            largest = (change / self.units(gradient)).abs().max().item()
+            if is_peak and gain < _FLAT and largest < 1e-6:
+                return point + step, hessian
+            # Steps that stay long though they gain nothing lead to infinity.
+            drifting = drifting + 1 if gain < _FLAT and largest > 1e-2 else 0
+            if drifting == 3:
+                raise self._runs_away(step)
+            for length in min(1, 20 / max(largest, 1e-300)) * 0.5 ** np.arange(40.0):
+                trial = self.at(raw + length * change)
+                if trial[0] <= loss + 1e-14 * (abs(loss) + self.weight.sum().item()) * self.family.is_smooth:
+                    break
+            stalled = not trial[0] < loss - 10 * _FLAT * self.weight.mean().item()
+            if not self.family.is_smooth and stalled and gain < 0.1 + 10 * len(point) ** 2 / len(raw):
+                return point, hessian  # at a kink the gradient never vanishes
+            point, raw, (loss, gradient) = point + length * step, raw + length * change, trial
+        raise FitError(
+            f"the fit did not converge in {_MOST_STEPS} steps. The terms may fit some rows exactly, or {self.family.name} "
+            "may not suit the target; try fewer terms or another family"
+        )
+
+    def _runs_away(self, step: Tensor) -> FitError:
+        block, span = max(zip(self.blocks, self.spans, strict=True), key=lambda pair: step[pair[1]].norm())
+        effects = (block.back @ step[span]).abs() * torch.linalg.inv(block.back).norm(dim=0)
+        terms = [
+            name for name, effect in zip(block.names, effects, strict=True) if effect > 0.05 * effects.max()
+        ]
+        if block.predictor.part == 0:
+            return FitError(
+                f"perfect separation: {', '.join(terms)} predict some rows' targets exactly, so their coefficients "
+                "are infinite; drop or merge those terms, or use Regressor or Classifier"
+            )
+        return FitError(
+            f"the fit does not converge: {block.predictor.name} runs to the edge of its range (through "
+            f"{', '.join(terms)}), so the data do not need it; use a simpler family than {self.family.name}"
+        )
+
+
+def _newton_step(hessian: Tensor, slope: Tensor) -> tuple[Tensor, bool]:
+    """Where the loss curves downwards, the step takes the curvature's size, and so still descends."""
+    size = hessian.diag().abs().sqrt().clamp(min=1e-150)
+    values, vectors = torch.linalg.eigh(hessian / size / size.unsqueeze(-1))
+    return -(vectors @ (vectors.T @ (slope / size) / values.abs().clamp(min=1e-14))) / size, bool(
+        values[0] > 1e-13
+    )
