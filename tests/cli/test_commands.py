@@ -83,6 +83,14 @@ def test_options_reach_the_family(table, columns, options, family):
     assert json.loads(run("evaluate", "model", "data.csv", "--json").out)["skill"] > 0.05
 
 
+def test_kept_columns_are_untouched_and_may_be_features_too(table):
+    table[0]["code"] = ["007", " 1.50"] * 250
+    save(table, "share")
+    fit("--target", "share", "--family", "beta", "--categorical", "code")
+    lines = run("predict", "model", "data.csv", "--keep", "CODE", "id").out.splitlines()
+    assert [line.split(",")[0] for line in lines[:3]] == ["CODE", "007", " 1.50"]
+
+
 def test_several_targets(table):
     save(table, "share", "count")
     fit("--target", "share", "count")

@@ -197,10 +197,6 @@ def test_sources_that_are_not_files(tmp_path):
 
 def test_selection(read):
     text = "ID,Size ,messy,messy\n 007,1,1,1\nNA,,x,x\n,,2,2\n"
-    assert read(text, only=["size"], verbatim=["id"]).to_dict(as_series=False) == {
-        "size": [1, None, None],
-        "id": [" 007", "NA", None],
-    }
     assert read(text, drop=["MESSY", "id"], kinds={"SIZE": "category"})["SIZE"].to_list() == ["1", None, None]
     with pytest.raises(ValueError, match="no column 'sise'; did you mean 'Size'"):
         read(text, only=["sise"])

@@ -11,7 +11,7 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.othermod.betareg import BetaModel
 
 import likelynet as ln
-from likelynet.tabular.model_file import read_file, write_file
+from likelynet.tabular.container import read_file, write_file
 
 rng = np.random.default_rng(0)
 TABLE = pd.DataFrame(

@@ -96,6 +96,9 @@ def fit(
     drop: Annotated[list[str] | None, _option("Columns to leave out.", "COLUMN ...")] = None,
     time_limit: Annotated[float | None, _option("Stop training after this long.", "SECONDS")] = None,
     device: Annotated[str, typer.Option(help="Where to train, such as cuda.", metavar="NAME")] = "cpu",
+    checkpoint_every: Annotated[
+        float, typer.Option(min=0, help="How often to save progress to MODEL.checkpoint.", metavar="SECONDS")
+    ] = 30,
     separator: Separator = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
@@ -125,6 +128,7 @@ def fit(
             settings,
             report,
             formula,
+            checkpoint_every,
         )
     )
 
@@ -183,6 +187,14 @@ def evaluate(
 
     options = ReadOptions(separator, decimal, encoding, date_order, header_row, sheet, missing)
     run_evaluate(model, data, options, Roles(target or [], weight, event, trials), level, as_json)
+
+
+@app.command()
+def export(model: ModelFile, out: Annotated[Path, _option("Where to write the graph.", "FILE.onnx")]) -> None:
+    """Write a model as an ONNX graph, for serving without PyTorch."""
+    from likelynet.cli.predicting import run_export
+
+    run_export(model, out)
 
 
 @app.command()

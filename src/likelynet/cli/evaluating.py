@@ -5,8 +5,6 @@ import math
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from likelynet.cli.files import ReadOptions, match_labels
 from likelynet.cli.predicting import read_for, stored_roles
 from likelynet.cli.roles import Roles, note_empty_targets
@@ -32,11 +30,11 @@ def run_evaluate(
     has_labels = model.predicts_classes and not model.multilabel_
     kinds = roles.kinds
     kinds.update((name, "category" if has_labels else "number") for name in roles.targets)
-    tally, seen, empty = Tally(model, level), 0, 0
-    for whole, _ in read_for(model, data, options, kinds):
+    tally, empty = Tally(model, level), 0
+    for whole, _, row_numbers in read_for(model, data, options, kinds):
         present = roles.has_target(whole)
-        table, positions = whole.filter(present), seen + 1 + np.flatnonzero(present)
-        seen, empty = seen + whole.height, empty + whole.height - table.height
+        table, positions = whole.filter(present), row_numbers.filter(present).to_numpy()
+        empty += whole.height - table.height
         is_computed = any(
             method != "lookup" for term in getattr(model, "target_terms_", ()) for _, method in term
         )

@@ -1,5 +1,6 @@
 """What the fit command was asked for, and how it reads and fits a table."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,12 +8,15 @@ from typing import Any
 import polars as pl
 
 from likelynet.cli import choosing
-from likelynet.cli.files import ReadOptions, read_table
+from likelynet.cli.files import ReadOptions, Share, is_large, open_source, read_pieces
 from likelynet.cli.files.names import listed
 from likelynet.cli.roles import Roles, note_empty_targets
+from likelynet.cli.sampling import ROW, Split
 from likelynet.cli.terminal import progress_bar
 from likelynet.tabular import Classifier, Regressor
 from likelynet.tabular.estimator import Model
+from likelynet.tabular.fitting.checkpoint import Checkpoint
+from likelynet.tabular.fitting.team import Team
 
 
 @dataclass(frozen=True)
@@ -28,26 +32,41 @@ class FitRequest:
     settings: dict[str, Any]
     report: Path | None
     formula: str | None
+    checkpoint_seconds: float
 
 
 class Job:
-    def __init__(self, request: FitRequest, roles: Roles) -> None:
-        self.request, self.roles, self.named = request, roles, choosing.named_families(request.family)
+    table: pl.DataFrame  # the rows that have a target or, if there is a `split`, a sample of them
+    is_classification: bool
+
+    def __init__(self, request: FitRequest, roles: Roles, team: Team) -> None:
+        self.request, self.roles, self.team = request, roles, team
+        self.named = choosing.named_families(request.family)
+        self.checkpoint = Checkpoint(f"{request.out}.checkpoint", request.checkpoint_seconds)
+        self.split: Split | None = None
         roles.check()
 
-    def read(self, only: list[str] | None = None) -> pl.DataFrame:
-        """The rows that have a target."""
-        request, roles, kinds = self.request, self.roles, self.roles.kinds
+    def read(self, only: list[str] | None = None, *, may_stream: bool) -> None:
+        request, roles, kinds, team = self.request, self.roles, self.roles.kinds, self.team
         kinds.update((name, "category") for name in request.categorical)
-        whole = read_table(request.data, request.options, kinds=kinds, only=only, drop=request.drop)
-        if dropped := [name for name in roles.kinds if name not in whole.columns]:
-            raise ValueError(f"--drop names {listed(dropped)}, which the fit needs")
-        table = roles.with_target(whole)
-        note_empty_targets(whole.height - table.height, table.height, roles.targets)
-        return table
+        source, empty = open_source(request.data, request.options), []
+        streams = may_stream and is_large(source)
 
-    table: pl.DataFrame
-    is_classification: bool
+        def pieces() -> Iterator[pl.DataFrame]:
+            share = Share(team.rank, team.count) if streams else Share()
+            for whole, _, row_numbers in read_pieces(
+                source, kinds=kinds, only=only, drop=request.drop, share=share
+            ):
+                if dropped := [name for name in roles.kinds if name not in whole.columns]:
+                    raise ValueError(f"--drop names {listed(dropped)}, which the fit needs")
+                table = roles.with_target(whole.with_columns(row_numbers.alias(ROW)) if streams else whole)
+                empty.append(whole.height - table.height)
+                yield table
+
+        self.split = Split(pieces, roles, request.settings["random_state"], team) if streams else None
+        self.table = pl.concat(pieces()) if self.split is None else self.split.sample
+        left_out = sum(team.gather(sum(empty))) if streams else sum(empty)
+        note_empty_targets(left_out * team.leads, self.table.height, roles.targets)
 
     def target(self, table: pl.DataFrame) -> Any:
         y = self.roles.target(table)
@@ -68,9 +87,9 @@ class Job:
 
 
 class NetworkJob(Job):
-    def __init__(self, request: FitRequest) -> None:
-        super().__init__(request, request.roles)
-        self.table = self.read()
+    def __init__(self, request: FitRequest, team: Team) -> None:
+        super().__init__(request, request.roles, team)
+        self.read(may_stream=True)
         if not self.roles.features(self.table).width:
             raise ValueError(
                 "no column is left to predict from; the table needs at least one besides the target"
@@ -85,15 +104,15 @@ class NetworkJob(Job):
         return Regressor(self.family(), exposure=self.roles.exposure, **self.request.settings)
 
     def fit(self, table: pl.DataFrame) -> Model:
-        roles = self.roles
-        with progress_bar() as progress:
-            return self.model().fit(
-                roles.features(table),
-                self.target(table),
-                roles.weights(table),
-                groups=roles.groups(table),
-                progress=progress,
-            )
+        roles, team = self.roles, self.team
+
+        def data(rows: pl.DataFrame) -> tuple[Any, ...]:
+            return roles.features(rows), self.target(rows), roles.weights(rows)
+
+        more_rows = None if self.split is None else map(data, self.split.rest())
+        with progress_bar(shown=team.leads) as progress:
+            how = {"more_rows": more_rows, "checkpoint": self.checkpoint, "team": team, "progress": progress}
+            return self.model().fit(*data(table), groups=roles.groups(table), **how)  # type: ignore[arg-type]
 
     def summary(self, model: Any) -> dict[str, str]:
         X, asked = self.roles.features(self.table), len(self.named) == 1
@@ -104,7 +123,7 @@ class NetworkJob(Job):
             reason = f"the best of {len(board)} on held-out rows{tied}"
         categories = sum(dtype == pl.String for dtype in X.dtypes)
         lines = {
-            "Table": f"{X.height:,} rows, {X.width} features ({categories} categorical)",
+            "Table": f"{X.height if self.split is None else self.split.rows:,} rows, {X.width} features ({categories} categorical)",
             "Family": f"{family.name}, {reason}\nfor {family.derivation.suits}",
             "Activation": family.activation,
             "Loss": family.derivation.loss_name,

@@ -7,16 +7,17 @@ import polars as pl
 from likelynet.cli import choosing
 from likelynet.cli.jobs import FitRequest, Job
 from likelynet.tabular.estimator import Model
+from likelynet.tabular.fitting.team import Team
 from likelynet.tabular.linear.design import columns_of, parse
 from likelynet.tabular.linear.glm import GLM
 
 
 class LinearJob(Job):
-    def __init__(self, request: FitRequest) -> None:
+    def __init__(self, request: FitRequest, team: Team) -> None:
         self.formula = str(request.formula)
         if request.roles.targets and self.formula.lstrip().startswith("~"):
             self.formula = " + ".join(f"`{name}`" for name in request.roles.targets) + " " + self.formula
-        left, parts = parse(self.formula, ["."])
+        left, parts = parse(self.formula)
         targets, features = columns_of(left), columns_of([term for part in parts for term in part])
         if request.roles.targets and [name.casefold() for name in request.roles.targets] != [
             name.casefold() for name in targets
@@ -24,10 +25,10 @@ class LinearJob(Job):
             raise ValueError(
                 f"--target is {request.roles.targets}, but the formula's target is {targets}; give just the formula"
             )
-        super().__init__(request, request.roles._replace(targets=targets))
+        super().__init__(request, request.roles._replace(targets=targets), team)
         self.computed = any(method != "lookup" for term in left for _, method in term)
-        self.table = self.read(
-            None if "." in features else list(dict.fromkeys([*features, *self.roles.kinds]))
+        self.read(
+            None if "." in features else list(dict.fromkeys([*features, *self.roles.kinds])), may_stream=False
         )
         self.is_classification = not self.computed and choosing.is_classification(
             self.named, self.roles, request.bounds, self.table

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 
 
 @contextlib.contextmanager
-def progress_bar() -> Iterator[Callable[[str, float], None] | None]:
-    if not sys.stderr.isatty():
+def progress_bar(*, shown: bool) -> Iterator[Callable[[str, float], None] | None]:
+    if not shown or not sys.stderr.isatty():
         yield None
         return
     from rich.console import Console

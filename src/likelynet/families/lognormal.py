@@ -40,7 +40,7 @@ class LogitNormalLaw(TransformedLaw):
         """Trapezoids over the normal score, spaced to follow the sigmoid of the widest row."""
 
         def integrate(law: Any, _: Tensor) -> Tensor:
-            widest = law.scale.nan_to_num().max().clamp(2, 200).item()
+            widest = law.scale.nan_to_num().max().clamp(4, 200).item()
             z = torch.linspace(-9, 9, math.ceil(18 * widest), dtype=law.scale.dtype)
             return of(
                 torch.addcmul(law.loc.unsqueeze(-1), law.scale.unsqueeze(-1), z), (-0.5 * z * z).softmax(0)

@@ -10,7 +10,6 @@ from torch import Tensor
 from likelynet.families.core.family import Derivation
 from likelynet.families.core.location_scale import LOC_AND_SCALE, LocationScaleFamily, LocationScaleLaw
 from likelynet.families.core.outputs import Output
-from likelynet.families.laws import special
 from likelynet.families.normal import normal_cdf
 from likelynet.numerics.columns import Columns, Value
 from likelynet.numerics.elementary import (
@@ -56,8 +55,10 @@ class SinhArcsinhLaw(LocationScaleLaw):
 
     def standard_moments(self) -> tuple[Tensor, Tensor]:
         def mean_cosh(power: Tensor) -> Tensor:
-            bessels = (special("kv", (power + step) / 2, power.new_full((), 0.25)) for step in (1, -1))
-            return sum(bessels) * math.exp(0.25) / math.sqrt(8 * math.pi)  # type: ignore[return-value]
+            # Trapezoids over the normal score; the closed form's Bessel functions are several times slower.
+            z = torch.arange(0, 16, 0.3, dtype=power.dtype, device=power.device)
+            weights = (-0.5 * z * z).exp() * (1 + z.sign()) * 0.3 / math.sqrt(2 * math.pi)
+            return (power.unsqueeze(-1) * z.asinh()).cosh() @ weights
 
         shift = self.skew / self.lightness
         mean = shift.sinh() * mean_cosh(1 / self.lightness)

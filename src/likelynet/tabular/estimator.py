@@ -1,7 +1,9 @@
 """What every fitted model can do, and the fitting that the networks share."""
 
+import functools
 import numbers
 import os
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -14,10 +16,12 @@ from torch import Tensor
 from likelynet.families import Family
 from likelynet.families.core.validation import refuse_rows
 from likelynet.tabular import targets
+from likelynet.tabular.fitting.checkpoint import Checkpoint
 from likelynet.tabular.fitting.objective import Objective
 from likelynet.tabular.fitting.plan import PRESETS
 from likelynet.tabular.fitting.procedure import Choice, Procedure, deadline_after, new_rows
 from likelynet.tabular.fitting.rows import Rows
+from likelynet.tabular.fitting.team import Team
 from likelynet.tabular.fitting.training import Progress
 from likelynet.tabular.inputs.features import Features
 from likelynet.tabular.inputs.table import Kind, Table
@@ -123,6 +127,9 @@ class NetworkModel(Model):
         validation_data: tuple[Any, ...] | None = None,
         groups: Any = None,
         progress: Progress | None = None,
+        more_rows: Iterable[tuple[Any, ...]] | None = None,
+        checkpoint: Checkpoint | None = None,
+        team: Team | None = None,
     ) -> Self:
         """Choose the family, if there is a choice, and train the ensemble.
 
@@ -134,10 +141,18 @@ class NetworkModel(Model):
                 calibrate. By default each member holds out some rows of its own.
             groups: A label for each row. Rows with one label are held out together.
             progress: Called with the name of a stage and the share of it that is done.
+            more_rows: For a table that does not fit in memory: pieces `(X, y)` or `(X, y, sample_weight)`, in any
+                order. They are read once and wait on disk. X and y are then a random sample of the table, on which
+                features are scaled, the family is chosen and training is stopped.
+            checkpoint: Where to save progress, and to resume from.
+            team: The processes that train together. All give the same X and y, and each its own `more_rows`.
         """
         with torch.inference_mode(False), torch.enable_grad():
             fitted = self._blank()
             procedure, choice = fitted._prepare(X, y, sample_weight, validation_data, groups, progress)
+            procedure.team, procedure.checkpoint = team or Team(), checkpoint
+            if more_rows is not None:
+                procedure.more_rows = functools.partial(fitted._encode_pieces, more_rows)
             return self._become(fitted._run(procedure, choice))
 
     def _run(self, procedure: Procedure, choice: Choice) -> Self:
@@ -221,23 +236,34 @@ class NetworkModel(Model):
         if not isinstance(data, tuple | list) or len(data) not in (2, 3):
             raise ValueError("validation_data must be (X, y) or (X, y, sample_weight)")
         try:
-            rows = self.encode_rows(*data, families=[choice.first])
+            rows = self._encode_rows(*data, family=choice.first)
         except ValueError as error:
             raise ValueError(f"validation_data: {error}") from None
         if not choice.names:
             choice.candidates[0] = choice.candidates[0].accepting(rows.target)
         return rows
 
-    def encode_rows(self, X: Any, y: Any, sample_weight: Any = None, *, families: list[Family]) -> Rows:
+    def _encode_pieces(self, pieces: Iterable[tuple[Any, ...]], family: Family) -> Iterator[Rows]:
+        for piece in pieces:
+            if len(piece) < 3 or piece[2] is None or np.any(piece[2]):
+                yield self._encode_rows(*piece, family=family)
+
+    def _encode_rows(self, X: Any, y: Any, sample_weight: Any = None, *, family: Family) -> Rows:
         """More rows, in the form that training takes."""
         table = Table(X)
         weight, target = targets.as_weights(sample_weight, table.rows), self.encode_target(y, table.rows)
-        for family in families:
-            targets.check_target(family, target, weight)
+        targets.check_target(family, target, weight)
         kept = np.flatnonzero(weight)
         positions, table = self._positions(table), table.subset(kept)
         channels, exposure = self.features_.transform(table, positions), self._exposure(table, positions)
         return new_rows(channels, target[kept], weight[kept] / self.weight_unit_, exposure)
+
+    def export_onnx(self, path: str | os.PathLike[str]) -> list[str]:
+        """Write an ONNX graph from the feature columns to the predictions, and return its outputs' names."""
+        from likelynet.tabular.export.graph import export
+
+        self._require_fitted()
+        return export(self, path)
 
     def check_consistency(self) -> None:
         features, network = self.features_, self.network_

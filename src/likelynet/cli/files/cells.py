@@ -18,6 +18,7 @@ class Cells:
     frame: pl.DataFrame
     first_row: int  # the number that a spreadsheet would show beside the frame's first row
     separator: str | None = None  # None for formats that store numbers as numbers
+    is_typed: bool = False  # whether a program wrote it, so that a row of missing cells is still a row
 
 
 class CellError(ValueError):

@@ -1,4 +1,4 @@
-"""Give a column its kind. `decide` looks at all the cells; `convert` then needs only one batch at a time."""
+"""Give a column its kind: `decide` how it is written, then `convert` it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -24,6 +24,7 @@ class Context:
     options: ReadOptions
     separator: str | None
     decimal_elsewhere: Callable[[], str | None]
+    settled: dict[str, "Spelling"]  # by the first piece of a large file, for its numbers and dates
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,13 @@ def read_column(column: pl.Series, kind: Kind | None, context: Context) -> pl.Se
         kind = "category"
 
     text = as_text(column)
-    if kind in (None, "number") and not missing and (plain := _plain_numbers(text, context)) is not None:
+    undecided = kind in (None, "number") and column.name not in context.settled
+    if undecided and not missing and (plain := _plain_numbers(text, context)) is not None:
         return _finite(text, plain)
     text = blank_out(text.str.strip_chars(), missing)
-    spelling = decide(text, kind, context)
+    spelling = context.settled.get(column.name) or decide(text, kind, context)
+    if spelling.kind != "category" and text.str.contains("[^0-9]").any():
+        context.settled[column.name] = spelling
     converted = convert(text, spelling, inferred=kind is None)
     return _without_sentinels(converted, missing) if spelling.kind == "number" else converted
 

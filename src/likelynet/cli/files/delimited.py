@@ -26,7 +26,8 @@ _GARBLED = 0.2  # charset-normalizer's usual threshold
 _EXCEL_HINT = re.compile(rb'"?sep=([ -~\t])"?[,;\t]*\n', re.IGNORECASE)
 
 
-def read_delimited(data: bytes, options: ReadOptions) -> Cells:
+def read_delimited(data: bytes, options: ReadOptions, rows_before: int = 0) -> Cells:
+    """`rows_before` were left out between the header and these rows, and count in messages."""
     data = _as_utf8(data, options.encoding)
     separator = options.separator
     if hint := _EXCEL_HINT.match(data):
@@ -43,14 +44,16 @@ def read_delimited(data: bytes, options: ReadOptions) -> Cells:
         check_width(len(headers))
         frame = _read_strictly(data, separator, len(headers)) if index == 0 else None
         if frame is None:
-            frame = _parse(_standardised(data, separator, index, len(headers)), separator, len(headers))
-    return Cells(headers, frame, first_row=index + 2, separator=separator)
+            frame = _parse(
+                _standardised(data, separator, index, len(headers), rows_before), separator, len(headers)
+            )
+    return Cells(headers, frame, first_row=rows_before + index + 2, separator=separator)
 
 
 def _as_utf8(data: bytes, encoding: str | None) -> bytes:
     """Re-encode as UTF-8 with no byte-order mark and with Unix line ends."""
     is_given = encoding is not None
-    encoding = encoding or _encoding_of(data)
+    encoding = encoding or encoding_of(data)
     if is_given or encoding != "utf_8":  # detected UTF-8 has already been checked
         try:
             data = data.decode(encoding).encode()
@@ -67,7 +70,7 @@ def _as_utf8(data: bytes, encoding: str | None) -> bytes:
     return data
 
 
-def _encoding_of(data: bytes) -> str:
+def encoding_of(data: bytes) -> str:
     # Ranking by how much the text resembles prose would read a UTF-8 minus sign as three Windows letters.
     matches = charset_normalizer.from_bytes(
         data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
@@ -148,7 +151,7 @@ def _read_strictly(data: bytes, separator: str, width: int) -> pl.DataFrame | No
     return frame
 
 
-def _standardised(data: bytes, separator: str, header_index: int, width: int) -> bytes:
+def _standardised(data: bytes, separator: str, header_index: int, width: int, rows_before: int) -> bytes:
     """Rewrite loosely written CSV, from its header on, as standard CSV, or name the row that prevents it."""
     standard = io.StringIO()
     writer = csv.writer(standard, delimiter=separator, lineterminator="\n")
@@ -157,7 +160,7 @@ def _standardised(data: bytes, separator: str, header_index: int, width: int) ->
     writer.writerow(header)
     named = max(position for position, name in enumerate(header, start=1) if name.strip())
     usual = 0
-    for number, row in enumerate(rows, start=header_index + 2):
+    for number, row in enumerate(rows, start=rows_before + header_index + 2):
         if any(cell.strip() for cell in row):
             # Spare separators may end the header or every row; on some rows only, cells may have shifted.
             usual = usual or len(row)

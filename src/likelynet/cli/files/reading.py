@@ -1,76 +1,123 @@
 """From a file name to a typed frame."""
 
+import contextlib
 import functools
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from .cells import CellError, Cells, has_content, is_filled
-from .columns import Context, as_text, read_column
+from .columns import Context, Spelling, as_text, read_column
+from .labels import match_labels
 from .names import find_column, quoted, tidy_name
 from .numbers import shared_decimal
 from .options import Kind, ReadOptions
-from .sources import read_cells
+from .pieces import Share, Source
 
 _TOTAL = re.compile(r"\s*(grand total|totals?|totale|totaal|sum|summe|gesamt)\b", re.IGNORECASE)
 _ROWS_OF_EVIDENCE = 1000
+_KINDS: dict[Any, Kind] = {pl.Float64: "number", pl.String: "category", pl.Datetime: "date"}
 
 
-def read_table(
-    source: str,
-    options: ReadOptions,
+class Piece(NamedTuple):
+    table: pl.DataFrame
+    kept: pl.DataFrame  # the columns that were asked for untouched
+    row_numbers: pl.Series
+
+
+def read_table(source: str, options: ReadOptions, **columns: Any) -> pl.DataFrame:
+    """The whole of what `read_pieces` gives."""
+    return pl.concat(piece.table for piece in read_pieces(open_source(source, options), **columns))
+
+
+def open_source(source: str, options: ReadOptions) -> Source:
+    with _naming(source):
+        return Source(source, options)
+
+
+def is_large(source: Source) -> bool:
+    """Whether it is read in several pieces."""
+    with _naming(source.name):
+        return source.is_large
+
+
+@contextlib.contextmanager
+def _naming(source: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{source}: {error}") from None
+
+
+def read_pieces(
+    source: Source,
     *,
     kinds: Mapping[str, Kind | None] = MappingProxyType({}),
     only: Sequence[str] | None = None,
     drop: Sequence[str] = (),
-    verbatim: Sequence[str] = (),
-) -> pl.DataFrame:
-    """Read a table whose columns are Float64 (number), String (category) or Datetime (date).
+    keep: Sequence[str] = (),
+    share: Share = Share(),  # noqa: B008
+) -> Iterator[Piece]:
+    """Pieces of a table whose columns are Float64 (number), String (category) or Datetime (date).
 
-    `kinds` forces the kinds of some columns; the rest are inferred from all their cells. `only` keeps just
-    those columns, in that order, and `drop` leaves some out. `verbatim` columns are always kept, as
-    untouched text. A column comes back under the name that the caller used for it.
+    `kinds` forces the kinds of some columns; the rest are inferred from the first piece, and later pieces must
+    agree. `only` takes just those columns, in that order, and `drop` leaves some out. A column comes back under
+    the name that the caller used for it.
     """
-    try:
-        return _typed(read_cells(source, options), options, kinds, only, drop, verbatim)
-    except ValueError as error:
-        raise ValueError(f"{'standard input' if source == '-' else source}: {error}") from None
+    settled: dict[str, Spelling] = {}
+    first: pl.DataFrame | None = None
+    with _naming(source.name):
+        for cells, own in source.pieces(share):
+            piece = _typed(cells, source.options, settled, kinds, only, drop, keep)
+            if first is None:
+                first = piece.table
+                if not first.height:
+                    raise ValueError("it has no rows of data below the column names")
+                kinds = {name: _KINDS[dtype.base_type()] for name, dtype in first.schema.items()}
+                labels = functools.cache(lambda name: first[name].drop_nulls().unique().to_list())  # noqa: B023
+            else:
+                texts = [name for name, kind in kinds.items() if kind == "category"]
+                piece = piece._replace(
+                    table=piece.table.with_columns(
+                        match_labels(piece.table[name], labels(name)).alias(name) for name in texts
+                    )
+                )
+            if own and piece.table.height:
+                yield piece
 
 
 def _typed(
     cells: Cells,
     options: ReadOptions,
+    settled: dict[str, Spelling],
     kinds: Mapping[str, Kind | None],
     only: Sequence[str] | None,
     drop: Sequence[str],
-    verbatim: Sequence[str],
-) -> pl.DataFrame:
-    filled = has_content(cells.frame)
-    if not filled.any():
-        raise ValueError("it has no rows of data below the column names")
+    keep: Sequence[str],
+) -> Piece:
+    filled = pl.repeat(True, cells.frame.height, eager=True) if cells.is_typed else has_content(cells.frame)
     frame = cells.frame if filled.all() else cells.frame.filter(filled)
-    row_numbers = filled.arg_true() + cells.first_row
-    named = _named_columns(cells.headers, frame)
+    row_numbers = filled.arg_true().cast(pl.Int64) + cells.first_row
+    if not frame.height:
+        return Piece(frame, frame, row_numbers)
+    named = _named_columns(cells.headers, frame, kinds)
     headers = [header for header, _ in named]
     columns = dict(named)
 
     kind_of = {find_column(name, headers): kind for name, kind in kinds.items()}
-    untouched = {find_column(name, headers) for name in verbatim}
     evidence = functools.cache(lambda: shared_decimal(frame.head(_ROWS_OF_EVIDENCE)))
-    context = Context(options, cells.separator, evidence)
-    selected = _select(headers, list(kinds), only, drop, verbatim)
+    context = Context(options, cells.separator, evidence, settled)
+    selected = _select(headers, list(kinds), only, drop)
 
     def read(header: str) -> pl.Series:
-        column = columns[header]
         try:
-            return (
-                as_text(column) if header in untouched else read_column(column, kind_of.get(header), context)
-            )
+            return read_column(columns[header], kind_of.get(header), context)
         except ValueError as error:
             row = f", row {row_numbers[error.position]}" if isinstance(error, CellError) else ""
             raise ValueError(f"column {quoted(header)}{row}: {error}") from None
@@ -79,15 +126,22 @@ def _typed(
     with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
         table = pl.DataFrame(dict(zip(selected.values(), pool.map(read, selected), strict=True)))
     _check_no_totals(frame, table, row_numbers[-1])
-    return table
+    kept = {name: columns[header] for header, name in _select(headers, [], keep, ()).items()}
+    return Piece(
+        table,
+        pl.DataFrame({name: c if cells.is_typed else as_text(c) for name, c in kept.items()}),
+        row_numbers,
+    )
 
 
-def _named_columns(headers: list[str], frame: pl.DataFrame) -> list[tuple[str, pl.Series]]:
+def _named_columns(
+    headers: list[str], frame: pl.DataFrame, wanted: Container[str]
+) -> list[tuple[str, pl.Series]]:
     """Name unnamed columns by position, and leave out those that are empty too."""
     return [
         (tidy_name(header) or f"column_{position}", column)
         for position, (header, column) in enumerate(zip(headers, frame, strict=True), start=1)
-        if header.strip() or is_filled(column).any()
+        if header.strip() or f"column_{position}" in wanted or is_filled(column).any()
     ]
 
 
@@ -96,20 +150,18 @@ def _select(
     forced: list[str],
     only: Sequence[str] | None,
     drop: Sequence[str],
-    verbatim: Sequence[str],
 ) -> dict[str, str]:
     """Map each header that is kept to the name that the caller knows it by."""
     names: dict[str, str] = {}
-    for name in [*(only or ()), *forced, *verbatim]:
+    for name in [*(only or ()), *forced]:
         header = find_column(name, headers)
         if names.setdefault(header, name) != name:
             raise ValueError(
                 f"{quoted(names[header])} and {quoted(name)} both match column {quoted(header)}; "
                 "spell it one way, or add the column that is missing"
             )
-    carried = [find_column(name, headers) for name in verbatim]
-    dropped = {find_column(name, headers) for name in drop} - set(carried)
-    wanted = headers if only is None else [*(find_column(name, headers) for name in only), *carried]
+    dropped = {find_column(name, headers) for name in drop}
+    wanted = headers if only is None else [find_column(name, headers) for name in only]
     kept = {header: names.get(header, header) for header in wanted if header not in dropped}
     for header, count in Counter(headers).items():
         if count > 1 and header in kept:

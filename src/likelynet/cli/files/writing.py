@@ -1,7 +1,9 @@
 """Write a frame so that no spreadsheet runs the text in it."""
 
+import itertools
 import math
 import sys
+from collections.abc import Iterable, Iterator
 from datetime import date
 from pathlib import Path
 from typing import BinaryIO
@@ -26,24 +28,35 @@ def check_destination(destination: Path | None) -> None:
         )
 
 
-def write_table(frame: pl.DataFrame, destination: Path | None) -> None:
-    """Write CSV to standard output, or replace a file with the format that its suffix names."""
+def write_table(frames: pl.DataFrame | Iterable[pl.DataFrame], destination: Path | None) -> None:
+    """Write one table, piece by piece: as CSV to standard output, or in the format that a file's suffix names."""
+    pieces = iter([frames] if isinstance(frames, pl.DataFrame) else frames)
     if destination is None:
         sys.stdout.flush()
-        _write_delimited(frame, sys.stdout.buffer, ",")
+        _write_delimited(pieces, sys.stdout.buffer, ",")
         sys.stdout.buffer.flush()
         return
     check_destination(destination)
     suffix = destination.suffix.lower()
-    if suffix == ".xlsx":
-        _check_fits_a_sheet(frame, destination)
     with replacing(destination) as partial, partial.open("wb") as file:
         if suffix == ".parquet":
-            frame.write_parquet(file)
+            _write_parquet(pieces, file)
         elif suffix == ".xlsx":
+            frame = next(pieces)
+            while _check_fits_a_sheet(frame, destination) and (more := next(pieces, None)) is not None:
+                frame = frame.vstack(more)
             _write_workbook(frame, file)
         else:
-            _write_delimited(frame, file, _SEPARATORS[suffix])
+            _write_delimited(pieces, file, _SEPARATORS[suffix])
+
+
+def _write_parquet(pieces: Iterator[pl.DataFrame], file: BinaryIO) -> None:
+    import pyarrow.parquet
+
+    first = next(pieces).to_arrow()
+    with pyarrow.parquet.ParquetWriter(file, first.schema, use_dictionary=False) as writer:
+        for table in itertools.chain([first], (piece.to_arrow() for piece in pieces)):
+            writer.write_table(table.cast(first.schema))
 
 
 def _defused(text: pl.Series) -> pl.Series:
@@ -52,23 +65,26 @@ def _defused(text: pl.Series) -> pl.Series:
     return ("'" + text).zip_with(risky, text).alias(text.name) if risky.any() else text
 
 
-def _write_delimited(frame: pl.DataFrame, file: BinaryIO, separator: str) -> None:
-    headers = _defused(pl.Series(frame.columns, dtype=pl.String))
-    header_row = pl.DataFrame([headers.to_list()], orient="row")
+def _write_delimited(pieces: Iterator[pl.DataFrame], file: BinaryIO, separator: str) -> None:
     texts = (pl.String, pl.Categorical, pl.Enum)
-    body = pl.DataFrame([_defused(c.cast(pl.String)) if c.dtype in texts else c for c in frame])
-    # Python does the writing, so that a closed pipe or a full disk raises the usual OSError.
-    for part in (header_row, *body.iter_slices(_ROWS_PER_WRITE)):
-        file.write(part.write_csv(include_header=False, separator=separator).encode())
+    for k, frame in enumerate(pieces):
+        header_row = pl.DataFrame(
+            [_defused(pl.Series(frame.columns, dtype=pl.String)).to_list()], orient="row"
+        )
+        body = pl.DataFrame([_defused(c.cast(pl.String)) if c.dtype in texts else c for c in frame])
+        # Python does the writing, so that a closed pipe or a full disk raises the usual OSError.
+        for part in (*[header_row] * (k == 0), *body.iter_slices(_ROWS_PER_WRITE)):
+            file.write(part.write_csv(include_header=False, separator=separator).encode())
 
 
-def _check_fits_a_sheet(frame: pl.DataFrame, destination: Path) -> None:
+def _check_fits_a_sheet(frame: pl.DataFrame, destination: Path) -> bool:
     too_long = any((c.str.len_chars() > _SHEET_CELL_LENGTH).any() for c in frame if c.dtype == pl.String)
     if frame.height >= _SHEET_ROWS or frame.width > _SHEET_COLUMNS or too_long:
         raise ValueError(
             f"{destination}: a sheet holds at most {_SHEET_ROWS - 1:,} rows, {_SHEET_COLUMNS:,} columns and "
             f"{_SHEET_CELL_LENGTH:,} characters in a cell; write .csv or .parquet instead"
         )
+    return True
 
 
 def _write_workbook(frame: pl.DataFrame, file: BinaryIO) -> None:

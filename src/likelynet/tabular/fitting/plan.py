@@ -16,6 +16,7 @@ class Plan:
     blocks: int  # the rows are dealt into so many blocks, and each member holds two out
     checks: int  # of the held-out loss, if training runs to the end
     rate: float
+    earliest_stop: int = 0  # no row has been seen twice by then, so nothing can have overfitted
 
     @staticmethod
     def of(preset: str, rows: int) -> "Plan":
@@ -31,7 +32,11 @@ class Plan:
         if preset == "best":
             larger = {"members": 16, "width": 2 * width, "depth": 3, "steps": round(steps * 4)}
             plan = replace(plan, **larger, checks=48, rate=0.6 * plan.rate)
-        return replace(plan, blocks=max(plan.members, 16 if rows >= 1000 else 12, rows // 1500))
+        return replace(
+            plan,
+            blocks=max(plan.members, 16 if rows >= 1000 else 12, rows // 1500),
+            earliest_stop=round(1.5 * rows / batch),
+        )
 
     def pilot(self, rows: int) -> "Plan":
         """The shorter run on which families are compared."""

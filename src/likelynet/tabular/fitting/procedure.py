@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 import time
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,10 +16,11 @@ from likelynet.families import Family, Joint
 from likelynet.families.candidates import Candidates, resolution
 from likelynet.families.core.loss import family_loss
 from likelynet.families.core.units import Units
+from likelynet.tabular.fitting.checkpoint import Checkpoint
 from likelynet.tabular.fitting.holdout import Holdout
 from likelynet.tabular.fitting.objective import Objective
 from likelynet.tabular.fitting.plan import Plan
-from likelynet.tabular.fitting.rows import NEVER_HELD_OUT, InMemory, Rows, Source, deal
+from likelynet.tabular.fitting.rows import NEVER_HELD_OUT, InMemory, Rows, deal
 from likelynet.tabular.fitting.selection import (
     Leaderboard,
     Standing,
@@ -26,6 +28,8 @@ from likelynet.tabular.fitting.selection import (
     mean_and_error,
     rank,
 )
+from likelynet.tabular.fitting.spill import Spill
+from likelynet.tabular.fitting.team import Team
 from likelynet.tabular.fitting.training import Progress, Trainer
 from likelynet.tabular.inputs.basis import fit_basis
 from likelynet.tabular.inputs.features import Features
@@ -72,15 +76,14 @@ class Procedure:
     device: torch.device
     deadline: float
     progress: Progress
+    team: Team = Team()  # noqa: RUF009
+    more_rows: Callable[[Family], Iterable[Rows]] | None = None  # this process's, checked against a family
+    checkpoint: Checkpoint | None = None
 
     def __post_init__(self) -> None:
         self.basis, self.gates = fit_basis(
             self.features, self.rows.channels.numpy(), self.rows.weight.double().numpy()
         )
-
-    @property
-    def plan(self) -> Plan:
-        return Plan.of(self.preset, self.rows.size)
 
     def run(self, choice: Choice) -> Outcome:
         families, board, cell = [], Leaderboard(), 0.0
@@ -98,11 +101,7 @@ class Procedure:
             family = objective.family.with_fitted_options(start, self.rows.target, self.rows.weight.double())
             if family != objective.family:
                 objective = Objective.of(family, self.rows, exposed=self.exposed, cell=cell)
-        trainer, rows = self.prepare(
-            [objective], self.rows, self.validation, self.plan.widened(len(objective.start))
-        )
-        self.train(trainer, rows)
-        return self.finish(trainer, board, choice.fit_options)
+        return self.finish(self.train(objective), board, choice.fit_options)
 
     def choose(
         self, candidates: Candidates, column: int | None, columns: int
@@ -128,17 +127,18 @@ class Procedure:
             )
             for family in candidates.families
         ]
-        trainer, rows = self.prepare(objectives, rows, validation, self.plan.pilot(rows.size))
+        trainer, rows = self.prepare(
+            objectives, rows, validation, Plan.of(self.preset, self.rows.size).pilot(rows.size), Team()
+        )
         deadline = time.monotonic() + (self.deadline - time.monotonic()) * 0.35 / columns
         trainer.run(
             InMemory(rows), self.seed, deadline, functools.partial(self.progress, "Comparing families")
         )
         entry, board = rank(trainer.entries, candidates, trainer.holdout, cell)
-        family = entry.objective.family
-        return family, entry.objective.cell, board
+        return self.team.agree((entry.objective.family, entry.objective.cell, board))
 
     def prepare(
-        self, objectives: list[Objective], rows: Rows, validation: Rows | None, plan: Plan
+        self, objectives: list[Objective], rows: Rows, validation: Rows | None, plan: Plan, team: Team
     ) -> tuple[Trainer, Rows]:
         """A trainer, and the rows with their blocks."""
         groups = self.groups if rows.size == self.rows.size else None
@@ -159,13 +159,28 @@ class Procedure:
         holdout = Holdout(
             validation or rows, plan.members, outputs, unseen_by_all=validation is not None, seed=self.seed
         )
-        return Trainer(network, objectives, holdout, plan, self.device), rows
+        return Trainer(network, objectives, holdout, plan, self.device, team), rows
 
-    def train(self, trainer: Trainer, rows: Rows) -> None:
-        trainer.run(self.source(rows), self.seed, self.deadline, functools.partial(self.progress, "Training"))
-
-    def source(self, rows: Rows) -> Source:
-        return InMemory(rows)
+    def train(self, objective: Objective) -> Trainer:
+        team, spill = self.team, None
+        if self.more_rows is not None:
+            spill = Spill(self.seed)
+            spill.extend(self.more_rows(objective.family))
+            objective.single = False  # rows outside the sample may need the digits
+        sizes = team.gather(0 if spill is None else spill.size)
+        plan = Plan.of(self.preset, self.rows.size + sum(sizes)).widened(len(objective.start))
+        plan = dataclasses.replace(plan, blocks=Plan.of(self.preset, self.rows.size).blocks)
+        trainer, rows = self.prepare([objective], self.rows, self.validation, plan, team)
+        own = rows if rows.size < 2 * team.count else rows.take(slice(team.rank, None, team.count))
+        trainer.share = (own.size + sizes[team.rank]) * team.count / (rows.size + sum(sizes))
+        if spill is not None:
+            spill.extend([own])
+        if self.checkpoint is not None:
+            self.checkpoint.attach(trainer, [objective.family.name, plan, self.seed, sum(sizes), *rows])
+        trainer.run(
+            spill or InMemory(own), self.seed, self.deadline, functools.partial(self.progress, "Training")
+        )
+        return trainer
 
     def finish(self, trainer: Trainer, board: Leaderboard, fit_options: bool) -> Outcome:
         (entry,), holdout, network = (

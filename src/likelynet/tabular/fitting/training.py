@@ -15,6 +15,7 @@ from likelynet.tabular.fitting.objective import Objective
 from likelynet.tabular.fitting.optimizer import Optimizer
 from likelynet.tabular.fitting.plan import Plan
 from likelynet.tabular.fitting.rows import Rows, Source
+from likelynet.tabular.fitting.team import Team
 from likelynet.tabular.network import Ensemble
 
 Progress = Callable[[str, float], None]
@@ -53,13 +54,16 @@ class Trainer:
         holdout: Holdout,
         plan: Plan,
         device: torch.device,
+        team: Team,
     ) -> None:
         self.network, self.holdout, self.plan, self.device = network.to(device), holdout, plan, device
         self.averaged, self.optimizer = copy.deepcopy(network), Optimizer(network, plan)
         for parameter, average in zip(self.averaged.parameters(), self.optimizer.averages, strict=True):
             parameter.data = average
         self.best = copy.deepcopy(network)
-        self.forward: Callable[[Tensor], Tensor] = network
+        self.team, self.forward = team, team.averaging(network)
+        self.after_step: Callable[[], None] = lambda: None
+        self.share = 1.0  # this process's rows, as a multiple of the average process's
         ends = itertools.accumulate((len(objective.start) for objective in objectives), initial=0)
         self.entries = [
             Entry(o, slice(*span), *o.offsets(holdout.rows))
@@ -78,7 +82,7 @@ class Trainer:
         return min(self.entries, key=lambda entry: entry.standing)
 
     def run(self, source: Source, seed: int, deadline: float, progress: Callable[[float], None]) -> None:
-        batches = self._batches(source, seed + self.step)
+        batches = self._batches(source, seed + self.step + self.team.rank * self.plan.steps)
         if not self.history:
             self.check()
         checkpoints = {
@@ -87,22 +91,32 @@ class Trainer:
         while self.step < self.plan.steps:
             self.advance(next(batches))
             self.step += 1
-            late = self.is_late(deadline)
-            if late or self.step in checkpoints:
+            is_check = self.step in checkpoints
+            # A team stops together, and asks only now and then.
+            late = (self.team.count == 1 or is_check or self.step % 50 == 0) and self.team.agree(
+                time.monotonic() > deadline
+            )
+            if late or is_check:
                 self.check()
-                progress(self.step / self.plan.steps)
-                if late or self.has_overfitted():
+                if late or self.team.agree(self.has_overfitted()):
                     break
+            if self.step % 10 == 0:
+                progress(self.step / self.plan.steps)
+                self.after_step()
 
-    def is_late(self, deadline: float) -> bool:
-        return time.monotonic() > deadline
+    @property
+    def state(self) -> list[Tensor]:
+        return [*self.optimizer.state, *self.best.parameters(), self.usual_size, self.loss_sums]
 
     def has_overfitted(self) -> bool:
-        return self.step > 1.6 * self.leader.step + 0.15 * self.plan.steps
+        return self.step > max(1.6 * self.leader.step + 0.15 * self.plan.steps, self.plan.earliest_stop)
 
     def _batches(self, source: Source, seed: int) -> Iterator[list[Tensor]]:
         """Channels, each member's weights, exposure, and then each family's target."""
-        generator, size = torch.Generator(self.device).manual_seed(seed), self.plan.batch
+        generator, size = (
+            torch.Generator(self.device).manual_seed(seed),
+            -(-self.plan.batch // self.team.count),
+        )
         spread = any(entry.objective.cell for entry in self.entries)
         for rows in source.shuffled(seed, self.device):
             noise = (
@@ -135,7 +149,7 @@ class Trainer:
             size = gradient.square().mean(1, keepdim=True).sqrt_().add_(1e-12)
             allowed = torch.minimum(size, 2 * self.usual_size)
             self.usual_size.lerp_(allowed, 0.05)
-            gradient.mul_(allowed / size)
+            gradient.mul_(self.share * allowed / size)
         outputs.backward(gradient)
         self.optimizer.step()
 

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -115,7 +116,9 @@ class Features:
         plain, dates, _ = self._by_kind
         numbers = table.numbers(positions[plain])
         return (
-            np.column_stack([numbers, *(_date_parts(table.days(int(positions[k]))) for k in dates)])
+            np.column_stack(
+                [numbers, *(part for k in dates for part in date_parts(table.days(int(positions[k]))))]
+            )
             if dates
             else numbers
         )
@@ -152,8 +155,9 @@ def _centre_and_spread(sample: np.ndarray, weight: np.ndarray, whole: np.ndarray
     return middle, float(np.median(distances[distances > 0])) if (distances > 0).any() else 1.0
 
 
-def _date_parts(days: np.ndarray) -> np.ndarray:
-    return np.column_stack([days, days % 365.2425, np.floor(days + 3) % 7, np.round(days % 1, 9)])
+def date_parts(days: Any) -> list[Any]:
+    """Of an array or a tensor."""
+    return [days, days % 365.2425, (days + 3 - days % 1) % 7, (days % 1 * 86_400).round()]
 
 
 def _index(levels: Levels) -> dict[str | None, int]:

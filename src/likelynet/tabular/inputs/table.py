@@ -2,6 +2,7 @@
 
 import datetime
 import difflib
+import functools
 import numbers
 from collections import Counter
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ Kind = Literal["number", "category", "date"]
 Key = str | int
 
 MOST_COLUMNS = 20_000
-_FLAGS = dict.fromkeys(["true", "True", "TRUE"], "1") | dict.fromkeys(["false", "False", "FALSE"], "0")
+FLAGS = dict.fromkeys(["true", "True", "TRUE"], "1") | dict.fromkeys(["false", "False", "FALSE"], "0")
 _MICROSECONDS_A_DAY = 86_400e6
 
 
@@ -35,7 +36,7 @@ def label_of(value: Any) -> str | None:
 def level_of(value: Any) -> str | None:
     """`label_of` for a feature, where True, "true" and 1 are one category too."""
     label = label_of(value)
-    return label and _FLAGS.get(label, label)
+    return label and FLAGS.get(label, label)
 
 
 class Table:
@@ -115,6 +116,10 @@ class Table:
     def _series(self, column: int) -> nw.Series:
         return self._frame.get_column(self._labels[column])
 
+    @functools.cached_property
+    def _dtypes(self) -> list[Any]:
+        return self._frame.schema.dtypes()
+
     def _values(self, column: int) -> np.ndarray:
         if self._array is not None:
             return self._array[:, column]
@@ -126,7 +131,7 @@ class Table:
 
     def kind(self, column: int) -> Kind:
         if self._array is None:
-            dtype = self._series(column).dtype
+            dtype = self._dtypes[column]
             if dtype in (nw.Datetime, nw.Date):
                 return "date"
             if dtype in (nw.Categorical, nw.Enum, nw.Boolean):
@@ -156,6 +161,12 @@ class Table:
         """(rows, columns) in double precision, with NaN for a missing cell."""
         if self._array is not None and self._array.dtype.kind in "biuf":
             block = self._array[:, columns].astype(float, copy=False)
+        elif (
+            self._array is None
+            and len(columns) > 1
+            and all(self._dtypes[k].is_float() or self._dtypes[k].is_integer() for k in columns)
+        ):
+            block = _as_floats(self._frame[:, list(map(int, columns))].to_numpy())
         else:
             block = np.empty((self.rows, len(columns)), order="F")
             for k, column in enumerate(columns):
@@ -223,3 +234,9 @@ def _as_array(X: Any, argument: str) -> np.ndarray:
     if isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
         X = np.array(X, dtype=object)  # rows that mix numbers and text keep their numbers
     return check_array(X, dtype=None, ensure_all_finite=False, ensure_min_samples=0, input_name=argument)
+
+
+def _as_floats(block: np.ndarray) -> np.ndarray:
+    if block.dtype == object:  # nullable or decimal columns
+        block = np.where(np.vectorize(is_missing, otypes=[bool])(block), np.nan, block)
+    return block.astype(float, copy=False)

@@ -21,10 +21,13 @@ Terms = list[list[tuple[str, str]]]
 """Each term's factors, as an expression and how it is evaluated: "literal", "lookup" or "python"."""
 
 
-def parse(formula: str, columns: list[str]) -> tuple[Terms, list[Terms]]:
+@functools.lru_cache(maxsize=64)
+def parse(formula: str, columns: tuple[str, ...] = (".",)) -> tuple[Terms, list[Terms]]:
     """The terms of the target, and those of each part between bars. A dot stands for all other columns."""
     try:
-        parsed: Any = formulaic.Formula(formula, _context={"__formulaic_variables_available__": columns})
+        parsed: Any = formulaic.Formula(
+            formula, _context={"__formulaic_variables_available__": list(columns)}
+        )
     except (FormulaicError, SyntaxError) as error:
         raise ValueError(f"the formula {formula!r} cannot be read: {str(error).splitlines()[0]}") from None
     if not hasattr(parsed, "lhs") or isinstance(parsed.lhs, tuple):
@@ -55,9 +58,13 @@ def columns_of(terms: Terms) -> list[str]:
 
 def read_columns(table: Table, kinds: dict[str, Kind], levels: dict[str, list[str]]) -> dict[str, Any]:
     """Columns as numbers or as categoricals. `levels` gains those of categories that it lacks."""
-    columns: dict[str, Any] = {}
+    positions = {name: table.position(name, "the formula") for name in kinds}
+    numeric = [name for name, kind in kinds.items() if kind == "number"]
+    columns: dict[str, Any] = dict(
+        zip(numeric, table.numbers([positions[name] for name in numeric]).T, strict=True)
+    )
     for name, kind in kinds.items():
-        position = table.position(name, "the formula")
+        position = positions[name]
         if kind == "category":
             labels, codes = table.categories(position)
             known = levels.setdefault(
@@ -74,8 +81,8 @@ def read_columns(table: Table, kinds: dict[str, Kind], levels: dict[str, list[st
                 )[codes],
                 known,
             )
-        else:
-            columns[name] = table.days(position) if kind == "date" else table.numbers([position])[:, 0]
+        elif kind == "date":
+            columns[name] = table.days(position)
         if (missing := pd.isna(columns[name])).any():
             raise ValueError(
                 f"column {name!r} has {missing.sum():,} missing values, such as the one at position {missing.argmax()}; "
@@ -94,6 +101,7 @@ class Design:
     categories: dict[str, list[Any]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self.terms = [list(term) for term in self.terms]
         columns_of(self.terms)
 
     def matrix(self, columns: dict[str, Any], rows: int) -> tuple[np.ndarray, np.ndarray]:

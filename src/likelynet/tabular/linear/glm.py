@@ -74,7 +74,7 @@ class GLM(NumericModel, ClassModel):
             sample_weight = table.numbers([table.position(weight_column, "sample_weight")])[:, 0]
         weight = targets.as_weights(sample_weight, table.rows)
         left, parts = parse(
-            self.formula, [name for name in table.names if name not in (weight_column, self.exposure)]
+            self.formula, tuple(name for name in table.names if name not in (weight_column, self.exposure))
         )
         kept = np.flatnonzero(weight)
         table, y = table.subset(kept), None if y is None else targets.as_array(y, len(weight))[kept]
@@ -92,7 +92,7 @@ class GLM(NumericModel, ClassModel):
     def target_in(self, table: Any) -> Any:
         """The formula's left side, worked out on a table."""
         if not hasattr(self, "target_terms_"):
-            self.target_terms_ = parse(self.formula, ["."])[0]
+            self.target_terms_ = parse(self.formula)[0]
         return self._target_in(Table(table, "the table"))
 
     def _target_in(self, table: Table) -> Any:

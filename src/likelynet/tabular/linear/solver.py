@@ -71,7 +71,7 @@ class Problem:
 
     def start(self, exposure: Tensor | None) -> tuple[Tensor, Tensor]:
         """The coefficients nearest to the best constant prediction, and that prediction."""
-        rows = torch.from_numpy(evenly(np.arange(len(self.target)), 20_000))
+        rows = torch.from_numpy(evenly(np.arange(len(self.target)), 50_000))
         data = (self.target[rows], self.weight[rows], None if exposure is None else exposure[rows])
         constant, shares = best_constant(self.family, *data, tolerance=1e-4), self.weight / self.weight.sum()
         wanted = self.family.identified(constant) - self.offset
@@ -123,16 +123,21 @@ class Problem:
     def solve(self, point: Tensor) -> tuple[Tensor, Tensor]:
         """The coefficients at the maximum, and the Hessian there."""
         raw = self.raw(point)
-        (loss, gradient), drifting, gain = self.at(raw), 0, math.inf
+        (loss, gradient), drifting, largest, refresh = self.at(raw), 0, math.inf, True
         for _ in range(_MOST_STEPS):
-            slope, hessian = self.total(gradient), self.hessian(raw, gradient)
-            if not (math.isfinite(loss) and hessian.isfinite().all()):
-                break
-            step, is_peak = _newton_step(hessian, slope)
+            if refresh:
+                hessian = self.hessian(raw, gradient)
+                if not (math.isfinite(loss) and hessian.isfinite().all()):
+                    break
+                (inverse, is_peak), units = _descending_inverse(hessian), self.units(gradient)
+            slope = self.total(gradient)
+            step = -inverse @ slope
             change, gain = self.raw(point + step) - raw, -(slope @ step).item() / self.weight.mean().item()
-            largest = (change / self.units(gradient)).abs().max().item()
-            if is_peak and gain < _FLAT and largest < 1e-6:
+            previous, largest = largest, (change / units).abs().max().item()
+            if refresh and is_peak and gain < _FLAT and largest < 1e-6:
                 return point + step, hessian
+            # A Hessian costs many gradients, so it is kept while short steps keep shrinking, until the last.
+            refresh = not (is_peak and 3e-6 < largest < min(1.0, 0.25 * previous))
             # Steps that stay long though they gain nothing lead to infinity.
             drifting = drifting + 1 if gain < _FLAT and largest > 1e-2 else 0
             if drifting == 3:
@@ -167,10 +172,9 @@ class Problem:
         )
 
 
-def _newton_step(hessian: Tensor, slope: Tensor) -> tuple[Tensor, bool]:
-    """Where the loss curves downwards, the step takes the curvature's size, and so still descends."""
+def _descending_inverse(hessian: Tensor) -> tuple[Tensor, bool]:
+    """The inverse, with any downward curvature turned upwards so that steps descend; and whether there was none."""
     size = hessian.diag().abs().sqrt().clamp(min=1e-150)
     values, vectors = torch.linalg.eigh(hessian / size / size.unsqueeze(-1))
-    return -(vectors @ (vectors.T @ (slope / size) / values.abs().clamp(min=1e-14))) / size, bool(
-        values[0] > 1e-13
-    )
+    vectors = vectors / size.unsqueeze(-1)
+    return vectors / values.abs().clamp(min=1e-14) @ vectors.T, bool(values[0] > 1e-13)
