@@ -203,3 +203,10 @@ def errors(got, want):
     """|got − want| / max(1, |want|), on the rows whose true values all fit in single precision."""
     fits = (want.abs() < 3e38).all(-1, keepdim=True)
     return torch.where(fits, (got - want).abs() / want.abs().clamp(min=1), 0.0).nan_to_num(math.inf, math.inf)
+
+
+def within_documented_limits(family, raw):
+    if not isinstance(family, ln.families.Truncated) or family.base.support.lower == 0:
+        return torch.ones(len(raw), dtype=torch.bool)
+    loc, scale = family.parameters(raw.double()).values()
+    return (loc - loc.clamp(family.low, family.high)).abs() < 1e3 * scale

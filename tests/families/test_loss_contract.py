@@ -7,7 +7,7 @@ import pickle
 import oracles
 import pytest
 import torch
-from family_table import ROWS, draw, errors, loss_and_gradient, over_families
+from family_table import ROWS, draw, errors, loss_and_gradient, over_families, within_documented_limits
 
 import likelynet as ln
 from likelynet.families import registry
@@ -44,13 +44,6 @@ def test_loss_and_gradient_match_mpmath(row, kind):
     assert (errors(double, want) - 4 * noise)[representable].max() < (
         1e-10 if row.family.name in ln.families.available() else 1e-6
     )
-
-
-def within_documented_limits(family, raw):
-    if not isinstance(family, ln.families.Truncated) or family.base.support.lower == 0:
-        return torch.ones(len(raw), dtype=torch.bool)
-    loc, scale = family.parameters(raw.double()).values()
-    return (loc - loc.clamp(family.low, family.high)).abs() < 1e3 * scale
 
 
 @KINDS

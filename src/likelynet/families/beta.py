@@ -11,8 +11,9 @@ from likelynet.families.core.constant import weighted_moments
 from likelynet.families.core.family import Derivation, Family
 from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import PROPORTION
-from likelynet.families.gamma import edge_limit, log_gamma_draws
+from likelynet.families.gamma import edge_limit
 from likelynet.families.laws import Law, special
+from likelynet.families.laws.draws import log_gamma_draws
 from likelynet.families.laws.inversion import invert
 from likelynet.numerics.columns import Columns, Value
 from likelynet.numerics.elementary import HALF_LOG_TWO_PI, exp, log, where, widen_if

@@ -11,8 +11,8 @@ from likelynet.families.core.constant import weighted_moments
 from likelynet.families.core.family import CellwiseFamily, Derivation
 from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import Shares
-from likelynet.families.gamma import log_gamma_draws
 from likelynet.families.laws import Law
+from likelynet.families.laws.draws import log_gamma_draws
 from likelynet.numerics.columns import Columns, Value
 from likelynet.numerics.elementary import HALF_LOG_TWO_PI, absolute, exp, log, row_sum, where, widen_if
 from likelynet.numerics.special import SHARP, log_ratio, stirling

@@ -11,6 +11,7 @@ from likelynet.families.core.family import Derivation, Family
 from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import POSITIVE
 from likelynet.families.laws import Law, special
+from likelynet.families.laws.draws import log_gamma_draws
 from likelynet.numerics.columns import Columns, Value
 from likelynet.numerics.elementary import HALF_LOG_TWO_PI, exp, widen_if
 from likelynet.numerics.special import SHARP, log_ratio, stirling
@@ -38,12 +39,6 @@ def edge_limit(at_edge: Tensor, shape: Tensor, if_one: Tensor) -> Tensor:
     # A shape that was meant to be 1 has been through single-precision raw outputs.
     limit = torch.where((shape - 1).abs() < 1e-6, if_one, (1 - shape) * math.inf)
     return torch.where(at_edge, limit, -math.inf)
-
-
-def log_gamma_draws(shape: Tensor, generator: torch.Generator | None) -> Tensor:
-    """Logarithms of unit gamma draws. For tiny shapes the draws themselves would underflow."""
-    uniform = 1 - torch.rand(shape.shape, dtype=shape.dtype, device=shape.device, generator=generator)
-    return torch._standard_gamma(shape + 1, generator).log() + uniform.log() / shape
 
 
 @dataclass(frozen=True, eq=False)

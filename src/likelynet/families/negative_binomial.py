@@ -13,7 +13,8 @@ from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import COUNT
 from likelynet.families.gamma import GammaLaw
 from likelynet.families.laws import Law
-from likelynet.families.poisson import log_mean_count, poisson_draws
+from likelynet.families.laws.draws import poisson_draws
+from likelynet.families.poisson import log_mean_count
 from likelynet.numerics.columns import Columns, Value
 from likelynet.numerics.counts import factorial_remainder
 from likelynet.numerics.elementary import absolute, at_least, exp, log, where, widen_if

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from likelynet.families.core.family import Derivation
 from likelynet.families.core.location_scale import LocationScaleFamily, LocationScaleLaw
+from likelynet.families.laws.draws import standard_normal
 from likelynet.numerics.columns import Value
 from likelynet.numerics.elementary import HALF_LOG_TWO_PI
 from likelynet.numerics.tails import Tails, normal_tails
@@ -28,6 +29,9 @@ class NormalLaw(LocationScaleLaw):
 
     def standard_moments(self) -> tuple[float, float]:
         return 0.0, 1.0
+
+    def sample(self, generator: torch.Generator | None) -> Tensor:
+        return torch.addcmul(self.loc, self.scale, standard_normal(self.shape, self.loc, generator))
 
     def exp_moment(self, power: float) -> Tensor:
         return torch.exp(power * self.loc + 0.5 * (power * self.scale).square())

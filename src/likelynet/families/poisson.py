@@ -12,6 +12,7 @@ from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import COUNT
 from likelynet.families.gamma import regularised_gamma
 from likelynet.families.laws import Law
+from likelynet.families.laws.draws import poisson_draws
 from likelynet.numerics.columns import Columns, Value
 from likelynet.numerics.counts import factorial_remainder
 from likelynet.numerics.elementary import at_least, exp, where, widen_if
@@ -21,13 +22,6 @@ from likelynet.numerics.special import SHARP, log_ratio
 def log_mean_count(target: Tensor, weight: Tensor) -> Tensor:
     mean = weight @ target
     return torch.where(mean > 0, mean, UNSEEN).log()
-
-
-def poisson_draws(rate: Tensor, generator: torch.Generator | None) -> Tensor:
-    # torch.poisson loses its accuracy, and then overflows, where the normal limit has become exact.
-    noise = torch.randn(rate.shape, dtype=rate.dtype, device=rate.device, generator=generator)
-    limit = (rate + rate.sqrt() * noise + (noise.square() - 1) / 6).round()
-    return torch.where(rate < 1e9, torch.poisson(torch.where(rate < 1e9, rate, 0.0), generator), limit)
 
 
 @dataclass(frozen=True, eq=False)

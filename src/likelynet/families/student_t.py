@@ -11,6 +11,7 @@ from likelynet.families.core.family import Derivation
 from likelynet.families.core.location_scale import LOC_AND_SCALE, LocationScaleFamily, LocationScaleLaw
 from likelynet.families.core.outputs import Output
 from likelynet.families.laws import special
+from likelynet.families.laws.draws import log_gamma_draws, standard_normal
 from likelynet.numerics.approximation import on_unit_interval
 from likelynet.numerics.columns import Value
 from likelynet.numerics.elementary import HALF_LOG_TWO_PI, log1p
@@ -45,6 +46,11 @@ class StudentTLaw(LocationScaleLaw):
 
     def standard_moments(self) -> tuple[float, Tensor]:
         return 0.0, self.df / (self.df - 2)
+
+    def sample(self, generator: torch.Generator | None) -> Tensor:
+        half = (self.df / 2).expand(self.shape)
+        spread = torch.exp(0.5 * (half.log() - log_gamma_draws(half, generator)))
+        return self.loc + self.scale * spread * standard_normal(self.shape, self.loc, generator)
 
     def exp_moment(self, power: float) -> Tensor:
         return self.mean() * 0 + math.inf

@@ -15,8 +15,9 @@ from likelynet.families.core.supports import Interval
 from likelynet.families.core.units import Units
 from likelynet.families.gamma import GammaLaw, regularised_gamma
 from likelynet.families.laws import Law
+from likelynet.families.laws.draws import poisson_draws
 from likelynet.families.laws.rows import by_rows
-from likelynet.families.poisson import log_mean_count, poisson_draws
+from likelynet.families.poisson import log_mean_count
 from likelynet.numerics.columns import Columns, Value
 from likelynet.numerics.counts import count_deviance, factorial_remainder, lattice
 from likelynet.numerics.elementary import (

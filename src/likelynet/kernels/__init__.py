@@ -1,7 +1,15 @@
 """Run any formula: as a fused kernel where one can serve, and on tensors everywhere else."""
 
-from likelynet.kernels.dispatch import can_inspect, evaluate, loss_and_gradient
+from likelynet.kernels.dispatch import can_inspect, evaluate, loss_and_gradient, runs_fused
 from likelynet.kernels.formula import Formula, Reduction
 from likelynet.kernels.tensors import widest_dtype
 
-__all__ = ["Formula", "Reduction", "can_inspect", "evaluate", "loss_and_gradient", "widest_dtype"]
+__all__ = [
+    "Formula",
+    "Reduction",
+    "can_inspect",
+    "evaluate",
+    "loss_and_gradient",
+    "runs_fused",
+    "widest_dtype",
+]

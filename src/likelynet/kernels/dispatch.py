@@ -1,20 +1,21 @@
 """Choose the route for a call, and tie the fused kernels into autograd."""
 
+import functools
+import importlib.util
+import os
+import shutil
 from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from likelynet.kernels.formula import Formula, Reduction
+from likelynet.kernels.formula import FITS_SINGLE, Formula, Reduction
 from likelynet.kernels.tensors import run_on_tensors
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 _FLOAT, _DOUBLE = torch.float32, torch.float64
 _CPU = torch.device("cpu")
-_FITS_FLOAT = frozenset(
-    {torch.bool, torch.uint8, torch.int8, torch.int16, torch.half, torch.bfloat16, _FLOAT}
-)
 
 
 def evaluate(
@@ -29,10 +30,11 @@ def evaluate(
 
     The caller has checked the shapes: kernels read memory on that promise.
     """
-    if raw.dtype is not _FLOAT and raw.dtype is not _DOUBLE:
-        raw = raw.float()
-    if not can_inspect(raw):
+    on_cpu = can_inspect(raw)
+    if not on_cpu and not _has_gpu_kernels(raw):
         return run_on_tensors(formula, raw, target, weight, mask, reduction)
+    if on_cpu and raw.dtype is not _FLOAT and raw.dtype is not _DOUBLE:
+        raw = raw.float()
     if (
         not formula.fused
         or target.requires_grad
@@ -42,7 +44,7 @@ def evaluate(
         or forward_ad._current_level >= 0
     ):
         loss = run_on_tensors(formula, raw, target, weight, mask, reduction)
-        if loss.isnan().any():
+        if on_cpu and loss.isnan().any():
             formula.check(raw.shape[-1], target.reshape(raw.shape[:-1].numel(), -1), weight, mask)
         return loss
     call = (formula, target, weight, mask, reduction)
@@ -55,7 +57,7 @@ def loss_and_gradient(
     formula: Formula, raw: Tensor, target: Tensor, weight: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """Each row's weighted loss and its gradient, outside autograd, for callers that have checked their data."""
-    if formula.fused and can_inspect(raw):
+    if runs_fused(formula, raw):
         losses, gradient, _ = _run_kernel(
             raw.detach(), (formula, target, weight, None, "none"), with_gradient=True
         )
@@ -66,11 +68,18 @@ def loss_and_gradient(
         return losses.detach(), torch.autograd.grad(losses.sum(), raw)[0]
 
 
+def runs_fused(formula: Formula, raw: Tensor) -> bool:
+    return formula.fused and (can_inspect(raw) or _has_gpu_kernels(raw))
+
+
 def can_inspect(tensor: Tensor) -> bool:
     """Whether values can be read at no cost: real CPU memory, with nothing recording or transforming."""
+    return _is_eager(tensor) and tensor.is_cpu
+
+
+def _is_eager(tensor: Tensor) -> bool:
     return not (
         torch.compiler.is_compiling()
-        or not tensor.is_cpu
         or type(tensor) not in _PLAIN
         or torch._C._are_functorch_transforms_active()
         or torch._C._len_torch_dispatch_stack()
@@ -78,18 +87,37 @@ def can_inspect(tensor: Tensor) -> bool:
     )
 
 
+def _has_gpu_kernels(tensor: Tensor) -> bool:
+    return _is_eager(tensor) and tensor.is_cuda and tensor.numel() > 0 and _triton_works(tensor.device)
+
+
+@functools.cache
+def _triton_works(device: torch.device) -> bool:
+    """Triton needs an NVIDIA GPU from Ampere on, and a C compiler for its launcher."""
+    compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
+    recent = torch.version.cuda is not None and torch.cuda.get_device_capability(device) >= (8, 0)
+    return bool(compiler and recent and importlib.util.find_spec("triton"))
+
+
+@functools.cache
+def _gpu() -> Any:
+    return importlib.import_module("likelynet.kernels.gpu.kernel")
+
+
 Call = tuple[Formula, Tensor, Tensor | None, Tensor | None, Reduction]
 
 
-def _run_kernel(raw: Tensor, call: Call, with_gradient: bool) -> tuple[Tensor, Tensor | None, float]:
-    """The loss, its gradient, and a factor that the gradient has yet to be multiplied by."""
+def _run_kernel(raw: Tensor, call: Call, with_gradient: bool) -> tuple[Tensor, Tensor | None, Any]:
+    """The loss, its gradient, and any sum of weights that the gradient has yet to be divided by."""
+    if not raw.is_cpu:
+        return _gpu().run(call[0], raw, *call[1:], with_gradient)
     formula, target, weight, mask, reduction = call
     raw = raw.contiguous()
     data_dtype = _FLOAT
-    if raw.dtype is _DOUBLE or target.dtype not in _FITS_FLOAT:
+    if raw.dtype is _DOUBLE or target.dtype not in FITS_SINGLE:
         data_dtype = _DOUBLE
     if weight is not None:
-        if weight.dtype not in _FITS_FLOAT:
+        if weight.dtype not in FITS_SINGLE:
             data_dtype = _DOUBLE
         weight = weight.to(data_dtype).contiguous()
     if mask is not None:
@@ -107,15 +135,14 @@ def _run_kernel(raw: Tensor, call: Call, with_gradient: bool) -> tuple[Tensor, T
     if loss_sum != loss_sum:
         formula.check(width, target.reshape(rows, -1), weight, mask)
     if losses is not None:
-        return losses, gradient, 1.0
-    factor = 1 / weight_sum if reduction == "mean" and weight_sum else 1.0
-    loss = loss_sum * factor / divisor
+        return losses, gradient, None
+    weight_sum = weight_sum if reduction == "mean" and weight_sum else 1.0
+    loss = loss_sum / weight_sum / divisor
     # The quicker constructor refuses a number that overflows its type.
-    return (
-        torch.scalar_tensor(loss, dtype=raw.dtype, device=_CPU) if abs(loss) < 3e38 else raw.new_tensor(loss),
-        gradient,
-        factor,
+    value = (
+        torch.scalar_tensor(loss, dtype=raw.dtype, device=_CPU) if abs(loss) < 3e38 else raw.new_tensor(loss)
     )
+    return value, gradient, weight_sum
 
 
 def _cpu_kernel(*specialisation: Any) -> Any:
@@ -130,14 +157,14 @@ def _cpu_kernel(*specialisation: Any) -> Any:
 class _Fused(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, raw: Tensor, call: Call) -> Tensor:
-        loss, gradient, factor = _run_kernel(raw, call, with_gradient=True)
+        loss, gradient, weight_sum = _run_kernel(raw, call, with_gradient=True)
         ctx.save_for_backward(raw, *call[1:4])
-        ctx.state = [call[0], call[4], factor, gradient]
+        ctx.state = [call[0], call[4], weight_sum, gradient]
         return loss
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
-        formula, reduction, factor, gradient = ctx.state
+        formula, reduction, weight_sum, gradient = ctx.state
         # Handing the gradient over, rather than keeping it, saves autograd a copy.
         ctx.state[3] = None
         if torch.is_grad_enabled():
@@ -147,15 +174,20 @@ class _Fused(torch.autograd.Function):
             return torch.autograd.grad(loss, raw, upstream, create_graph=True)[0], None
         if gradient is None:
             raw, *data = ctx.saved_tensors
-            _, gradient, factor = _run_kernel(raw, (formula, *data, reduction), with_gradient=True)
+            _, gradient, weight_sum = _run_kernel(raw, (formula, *data, reduction), with_gradient=True)
         if reduction == "none":
-            upstream = upstream.unsqueeze(-1)
-        try:
-            if reduction == "none":
-                return gradient.mul_(upstream), None
-            factor *= upstream.item()
-        except RuntimeError:  # a batch of upstream gradients, as in a vectorised Jacobian
-            return gradient * (upstream * factor), None
+            upstream, weight_sum = upstream.unsqueeze(-1), None
+        if (
+            torch._C._functorch.is_legacy_batchedtensor(upstream)
+            or torch._C._are_functorch_transforms_active()
+        ):
+            # A batch of upstream gradients, as in a vectorised Jacobian.
+            return gradient * (upstream if weight_sum is None else upstream / weight_sum), None
+        if reduction == "none":
+            return gradient.mul_(upstream), None
+        if not gradient.is_cpu:
+            return _gpu().rescale(gradient, upstream, weight_sum), None
+        factor = upstream.item() / weight_sum
         return (gradient if factor == 1 else gradient.mul_(factor)), None
 
 

@@ -11,9 +11,16 @@ import torch
 
 from likelynet.numerics.columns import Columns, TracedColumns, Value
 from likelynet.numerics.elementary import absolute, row_any, total, where
-from likelynet.numerics.graph import ROW, Graph, Node, needed_for
+from likelynet.numerics.graph import ANY_WIDTH, ROW, Graph, Node, needed_for
 
 Reduction = Literal["mean", "sum", "none"]
+
+UNROLLED_CELLS = 16
+"""Up to this width a vector holds one cell of several rows; past it, several cells of one row."""
+
+FITS_SINGLE = frozenset(
+    {torch.bool, torch.uint8, torch.int8, torch.int16, torch.half, torch.bfloat16, torch.float32}
+)
 
 
 class Formula(Protocol):
@@ -67,6 +74,17 @@ class Program:
 
     def __repr__(self) -> str:
         return repr((self.single, needed_for(self.results), [node.number for node in self.results]))
+
+
+def trace_both(
+    formula: Formula, raw_width: int, target_width: int, raw_is_double: bool, narrowed: bool
+) -> tuple[Program | None, Program, int, int]:
+    """The single-precision program, if one is of use; the double one; and the widths that they are for."""
+    if formula.cellwise and raw_width > UNROLLED_CELLS:
+        raw_width, target_width = ANY_WIDTH, 1 if target_width == 1 else ANY_WIDTH
+    record = functools.partial(trace, formula, raw_width, target_width, narrowed=narrowed)
+    fast = None if raw_is_double or formula.always_double else record(single=True)
+    return fast, record(single=False), raw_width, target_width
 
 
 def trace(formula: Formula, raw_width: int, target_width: int, *, single: bool, narrowed: bool) -> Program:

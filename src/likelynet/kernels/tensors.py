@@ -42,4 +42,4 @@ def run_on_tensors(
     if reduction == "mean":
         weight_sum = weight.sum()
         loss = loss / torch.where(weight_sum == 0, 1.0, weight_sum)
-    return loss.to(raw.dtype)
+    return loss.to(torch.promote_types(raw.dtype, torch.float32))

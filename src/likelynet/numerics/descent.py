@@ -19,17 +19,18 @@ def quasi_newton(
     threads at each step, which costs more than the function does.
     """
     value, gradient = function(point)
-    length = 1.0
+    length, reach = 1.0, 2.0
     for _ in range(evaluations - 1):
         free = np.where((np.abs(point) >= radius) & (gradient * point < 0), 0.0, gradient)
         direction = -inverse_hessian @ free * (free != 0)
         if not -direction @ free > tolerance**2 or length < 1e-10:
             break
-        trial = np.clip(point + length * direction / max(1, np.abs(direction).max() / 2), -radius, radius)
+        trial = np.clip(point + length * direction / max(1, np.abs(direction).max() / reach), -radius, radius)
         new_value, new_gradient = function(trial)
         if not new_value < value:
             length /= 4
             continue
+        reach *= 2 if length == 1 and np.abs(direction).max() > reach else 1
         step, change = trial - point, new_gradient - gradient
         if (bend := step @ change) > 1e-12 * (change @ change) > 0:
             projector = np.eye(len(point)) - np.outer(step, change) / bend

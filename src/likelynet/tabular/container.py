@@ -115,8 +115,6 @@ def _pack(value: Any, arrays: Arrays) -> Any:
         return {type(value).__name__: [_pack(getattr(value, name), arrays) for name in fields]}
     if isinstance(value, dict):
         return {"dict": [[_pack(key, arrays), _pack(item, arrays)] for key, item in value.items()]}
-    if isinstance(value, torch.device):
-        return str(value)
     if hasattr(value, "__iter__") and not isinstance(value, bytes):
         items = [_pack(item, arrays) for item in value]
         return (

@@ -314,6 +314,8 @@ class NetworkModel(Model):
             return torch.from_numpy(self.constant_).expand(table.rows, 1, -1), self._exposure(
                 table, positions
             )
+        if self.network_.gates.device.type != torch.device(self.device).type:
+            self.network_.to(self.device)
         outputs = self.network_.predict(torch.from_numpy(self.features_.transform(table, positions)))
         return self.family_.in_units(outputs.double(), self.units_), self._exposure(table, positions)
 

@@ -19,6 +19,8 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     options = model.get_params(deep=False)
     if "random_state" in options and not isinstance(options["random_state"], int | np.integer):
         options["random_state"] = None
+    if "device" in options:
+        options["device"] = "cpu"
     fitted = {name: value for name, value in vars(model).items() if name.endswith("_") and name[0] != "_"}
     write_file(path, {"model": kind, "options": options, "fitted": fitted})
 

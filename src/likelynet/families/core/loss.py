@@ -68,5 +68,7 @@ def exposed(family: Family, raw: Tensor, exposure: Tensor) -> Tensor:
         )
     dtype = widest_dtype(raw)
     offset = torch.where(usable, exposure.to(dtype), math.nan).log().unsqueeze(-1)
-    moved = torch.tensor([k in family.log_mean_outputs for k in range(raw.shape[-1])], device=raw.device)
-    return raw.to(dtype) + torch.where(moved, offset, 0.0)
+    nothing = torch.zeros_like(offset)
+    return raw.to(dtype) + torch.cat(
+        [offset if k in family.log_mean_outputs else nothing for k in range(raw.shape[-1])], -1
+    )

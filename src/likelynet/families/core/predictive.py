@@ -241,4 +241,9 @@ def _inside(draws: Tensor, support: Any) -> Tensor:
         return draws
     ends = draws.new_tensor([support.lower, support.upper])
     low, high = ends.nextafter(ends.flip(0))
-    return torch.where(support.holds(draws.double()), draws, draws.clamp(low, high))
+    clamped = draws.clamp(low, high)
+    return (
+        torch.where(support.holds(draws.double()), draws, clamped)
+        if support.atoms or support.reached
+        else clamped
+    )

@@ -8,15 +8,15 @@ import threading
 from array import array
 from importlib.metadata import version
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import llvmlite.binding as llvm
 import torch
 
 from likelynet.kernels.cache import cached
-from likelynet.kernels.cpu.plan import UNROLLED_CELLS, Job, Plan
+from likelynet.kernels.cpu.plan import Job, Plan
 from likelynet.kernels.cpu.threads import run_on_threads
-from likelynet.kernels.formula import Formula, trace
-from likelynet.numerics.graph import ANY_WIDTH
+from likelynet.kernels.formula import Formula, trace_both
 
 # Chunks depend on the shape alone, so sums are the same on any number of threads.
 _CHUNK_CELLS = 8192
@@ -87,19 +87,18 @@ class CpuKernel:
         return sum(sums[_SUMS::2]), sum(sums[_SUMS + 1 :: 2])
 
 
+# Rows of any width past the unrolled ones share a kernel, which is loaded once.
+_loaded: "WeakValueDictionary[str, CpuKernel]" = WeakValueDictionary()
+
+
 @functools.lru_cache(maxsize=1024)
 def cpu_kernel(
     formula: Formula, raw_width: int, target_width: int, raw_is_double: bool, data_is_double: bool
 ) -> CpuKernel:
-    if formula.cellwise and raw_width > UNROLLED_CELLS:
-        return cpu_kernel(
-            formula, ANY_WIDTH, 1 if target_width == 1 else ANY_WIDTH, raw_is_double, data_is_double
-        )
-    record = functools.partial(trace, formula, raw_width, target_width, narrowed=data_is_double)
-    fast = None if raw_is_double or formula.always_double else record(single=True)
+    programs = trace_both(formula, raw_width, target_width, raw_is_double, narrowed=data_is_double)
     vector_floats = 16 if llvm.get_host_cpu_features().get("avx512f") else 8
-    layout = (raw_width, target_width, raw_is_double, data_is_double, vector_floats)
-    return CpuKernel(Plan(fast, record(single=False), *layout))
+    plan = Plan(*programs, raw_is_double, data_is_double, vector_floats)
+    return _loaded.get(repr(plan)) or _loaded.setdefault(repr(plan), CpuKernel(plan))
 
 
 @functools.cache

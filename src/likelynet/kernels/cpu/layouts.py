@@ -8,10 +8,10 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from likelynet.kernels.cpu.plan import CELL_LANES, UNROLLED_CELLS, Job, Plan
+from likelynet.kernels.cpu.plan import CELL_LANES, Job, Plan
 from likelynet.kernels.cpu.simd import I32, I64, NEUTRAL, Block
 from likelynet.kernels.emitter import Cell, Register
-from likelynet.kernels.formula import Program
+from likelynet.kernels.formula import UNROLLED_CELLS, Program
 from likelynet.numerics.graph import Node, needed_for
 
 

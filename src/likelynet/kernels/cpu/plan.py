@@ -6,9 +6,6 @@ from enum import IntEnum
 from likelynet.kernels.formula import Program
 from likelynet.numerics.graph import ANY_WIDTH
 
-UNROLLED_CELLS = 16
-"""Up to this width a vector holds one cell of several rows; past it, several cells of one row."""
-
 CELL_LANES = 16
 
 

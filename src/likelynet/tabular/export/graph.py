@@ -21,6 +21,7 @@ _OPSETS = [onnx.helper.make_opsetid("", 19), onnx.helper.make_opsetid("ai.onnx.m
 def export(model: NetworkModel, path: str | os.PathLike[str]) -> list[str]:
     """Write the graph, and return the names of its outputs."""
     recorder, features = Recorder(), model.features_
+    model.network_.cpu()
     names = list(getattr(model, "feature_names_in_", [f"x{k}" for k in range(model.n_features_in_)]))
     if clashing := [
         name for name in names if name.startswith("_") and name[1:].removeprefix("constant").isdigit()

@@ -10,10 +10,12 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from likelynet.kernels import runs_fused
 from likelynet.tabular.fitting.holdout import Holdout, Verdict
 from likelynet.tabular.fitting.objective import Objective
 from likelynet.tabular.fitting.optimizer import Optimizer
 from likelynet.tabular.fitting.plan import Plan
+from likelynet.tabular.fitting.replay import Replay
 from likelynet.tabular.fitting.rows import Rows, Source
 from likelynet.tabular.fitting.team import Team
 from likelynet.tabular.network import Ensemble
@@ -74,6 +76,7 @@ class Trainer:
         self.own_blocks = (members, (members + 1) % plan.members)
         self.usual_size = torch.ones(plan.members, 1, network.shape.outputs, device=device)
         self.loss_sums = torch.zeros(2, dtype=torch.float64, device=device)
+        self._advance = self._replayed()
         self.history: list[list[float]] = []
         self.step = 0
 
@@ -89,7 +92,7 @@ class Trainer:
             round(self.plan.steps * (k / self.plan.checks) ** 1.5) for k in range(self.plan.checks + 1)
         }
         while self.step < self.plan.steps:
-            self.advance(next(batches))
+            self._advance(next(batches))
             self.step += 1
             is_check = self.step in checkpoints
             # A team stops together, and asks only now and then.
@@ -107,6 +110,13 @@ class Trainer:
     @property
     def state(self) -> list[Tensor]:
         return [*self.optimizer.state, *self.best.parameters(), self.usual_size, self.loss_sums]
+
+    def _replayed(self) -> Callable[[list[Tensor]], None]:
+        capturable = self.device.type == "cuda" and self.team.count == 1
+        fused = capturable and all(
+            runs_fused(objective.standard, objective.start) for _, objective in self.training
+        )
+        return Replay(self.advance) if fused else self.advance
 
     def has_overfitted(self) -> bool:
         return self.step > max(1.6 * self.leader.step + 0.15 * self.plan.steps, self.plan.earliest_stop)
@@ -168,7 +178,7 @@ class Trainer:
         self.loss_sums.zero_()
         losses = (loss / weight if weight else math.nan, verdict.loss, verdict.corrected)
         self.history.append([self.step, *(float(value + entry.offset) for value in losses)])
-        if self.step > 0.2 * self.plan.steps:
-            self.training = [
-                pair for pair in self.training if pair[0].standing <= self.leader.standing + _HOPELESS
-            ]
+        hopeful = [pair for pair in self.training if pair[0].standing <= self.leader.standing + _HOPELESS]
+        if self.step > 0.2 * self.plan.steps and len(hopeful) < len(self.training):
+            self.training = hopeful
+            self._advance = self._replayed()
