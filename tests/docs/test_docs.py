@@ -52,3 +52,9 @@ def test_docstring_examples(module):
 def test_the_table_of_families_is_the_registrys():
     script = runpy.run_path(str(ROOT / "docs" / "make_family_table.py"))
     assert script["family_table"]() in script["PAGE"].read_text("utf-8")
+
+
+def test_the_image_example_learns_its_own_uncertainty():
+    result = runpy.run_path(str(ROOT / "examples" / "image_coverage.py"))
+    assert result["coverage"] == pytest.approx(0.9, abs=0.04)
+    assert result["noisy"] > 1.5 * result["clear"]

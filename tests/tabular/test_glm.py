@@ -162,7 +162,7 @@ def test_transforms_and_categories_survive_saving_and_new_rows(tmp_path):
 )
 def test_a_formula_cannot_run_code_even_from_a_file(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(ValueError, match="not allowed|cannot be read"):
+    with pytest.raises(ValueError, match=r"not allowed|cannot be read"):
         ln.GLM(f"share ~ {{{code}}}", "beta").fit(TABLE)
     ln.GLM("share ~ log(b)", "beta").fit(TABLE).save("model")
     content = read_file("model")

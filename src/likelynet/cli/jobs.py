@@ -122,8 +122,9 @@ class NetworkJob(Job):
             tied = "" if board[0]["chosen"] else ", or as good within the noise and simpler or safer"
             reason = f"the best of {len(board)} on held-out rows{tied}"
         categories = sum(dtype == pl.String for dtype in X.dtypes)
+        rows = X.height if self.split is None else self.split.rows
         lines = {
-            "Table": f"{X.height if self.split is None else self.split.rows:,} rows, {X.width} features ({categories} categorical)",
+            "Table": f"{rows:,} rows, {X.width} features ({categories} categorical)",
             "Family": f"{family.name}, {reason}\nfor {family.derivation.suits}",
             "Activation": family.activation,
             "Loss": family.derivation.loss_name,

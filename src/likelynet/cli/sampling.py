@@ -24,7 +24,8 @@ class Split:
     ) -> None:
         """`pieces` gives this process's share, with each row's number in the column `ROW`."""
         self.pieces, self.roles, self.seed = pieces, roles, seed
-        self.threshold, held, rows = 2**64 - 1, [], 0
+        held: list[pl.DataFrame] = []
+        self.threshold, rows = 2**64 - 1, 0
         for piece in pieces():
             held, rows = [self._thinned([*held, self._keyed(piece)])], rows + piece.height
         shares = team.gather((held, rows, self.threshold))

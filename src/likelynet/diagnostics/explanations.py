@@ -54,7 +54,8 @@ def permutation_importance(
     base, shares = losses(table.take(sample), sample), weight[sample] / weight[sample].sum()
     read = inner.input_columns() if inner is model and table.names and inner.has_column_names else None
     found = []
-    for column, name in enumerate(table.names or range(table.width)):
+    names: list[Any] = list(table.names or range(table.width))
+    for column, name in enumerate(names):
         if read is None or name in read:
             rise = losses(table.take(sample, column, rng.permutation(sample)), sample) - base
             found.append(

@@ -124,8 +124,10 @@ class Outcomes:
         if "probabilities" not in parameters and "probability" not in parameters:
             raise ValueError(f"{self.predictions.family.name} predicts no classes")
         chances = (
-            parameters.get("probabilities", parameters.get("probability")).mean(1).reshape(len(self), -1)
-        )  # type: ignore[union-attr]
+            parameters["probabilities" if "probabilities" in parameters else "probability"]
+            .mean(1)
+            .reshape(len(self), -1)
+        )
         return chances, target if target.shape == chances.shape else (
             target == np.arange(chances.shape[1])
         ).astype(float)

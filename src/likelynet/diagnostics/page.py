@@ -47,7 +47,7 @@ def write_page(
         outcomes = tally.add(data, y, sample_weight)
         verdict, name = judge(outcomes), ", ".join(getattr(inner, "target_names_", ["the target"]))
         if len(outcomes) > detailed and not inner.predicts_classes:
-            note += f" CRPS, pinball loss, RMSE and the intervals' width and coverage are from {detailed:,} of the rows."
+            note += f" CRPS, pinball loss, RMSE, width and coverage are from {detailed:,} of the rows."
         template = resources.files(__package__).joinpath("report.html").read_text("utf-8")
         page = (
             jinja2.Environment(autoescape=True, trim_blocks=True)

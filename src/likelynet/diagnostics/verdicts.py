@@ -102,7 +102,8 @@ def _judge_numbers(outcomes: Outcomes) -> tuple[str, list[str]]:
             problems.append(f"The {side} is too thin ({seen}){advice(side)}")
     if above := excess(pit > 0.5, 0.5, _SHIFT + 0.01):
         problems.append(
-            f"The predicted medians are too {'low' if above > 0 else 'high'}, with {0.5 + above:.0%} of rows above them{advice('skewed')}"
+            f"The predicted medians are too {'low' if above > 0 else 'high'}, "
+            f"with {0.5 + above:.0%} of rows above them{advice('skewed')}"
         )
     shared = family.support.is_censored or (
         not family.allows_missing and outcomes.predictions[:1].distribution.law.has_masses
@@ -136,7 +137,7 @@ def _judge_classes(outcomes: Outcomes) -> tuple[str, list[str]]:
             np.take_along_axis(occurred, chances.argmax(1)[:, None], 1),
         )
     stated, actual = (np.average(values.mean(1), weights=weight) for values in (likeliest, right))
-    problems = []
+    problems: list[str] = []
     # The likeliest class, and then the commonest few on their own.
     columns = [
         (likeliest[:, 0], right[:, 0]),
@@ -150,10 +151,12 @@ def _judge_classes(outcomes: Outcomes) -> tuple[str, list[str]]:
         ):  # χ²₈ at 0.001
             worst = np.abs(frequency - chance).argmax()
             problems.append(
-                f"The probabilities are not calibrated: what was given {chance[worst]:.0%} happened {frequency[worst]:.0%} "
+                f"The probabilities are not calibrated: what was given {chance[worst]:.0%} "
+                f"happened {frequency[worst]:.0%} "
                 "of the time. Check that these rows are like the training rows, or give them as validation_data."
             )
     return (
-        f"The likeliest class was right on {actual:.0%} of {len(weight):,} held-out rows; the model expected {stated:.0%}.",
+        f"The likeliest class was right on {actual:.0%} of {len(weight):,} held-out rows; "
+        f"the model expected {stated:.0%}.",
         problems,
     )

@@ -12,7 +12,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import polars as pl
 
@@ -25,14 +25,14 @@ from .sources import DAMAGED_ARCHIVE, PARQUET, WORKBOOKS, find_paths, from_bytes
 LARGE_CELLS, LARGE_BYTES = 30_000_000, 200_000_000
 PIECE_CELLS, PIECE_BYTES = 4_000_000, 24_000_000
 _COMPRESSION_RATIO = 5
-_OPENERS = {rb"\x1f\x8b": gzip.open, rb"BZh\d1AY&SY": bz2.open, rb"\xfd7zXZ": lzma.open}
+_OPENERS: dict[bytes, Any] = {rb"\x1f\x8b": gzip.open, rb"BZh\d1AY&SY": bz2.open, rb"\xfd7zXZ": lzma.open}
 
 
 class Share(NamedTuple):
     """Which of several processes this is."""
 
     rank: int = 0
-    count: int = 1
+    of: int = 1
 
 
 class Source:
@@ -126,7 +126,7 @@ class Source:
                 for groups, rows in _runs(
                     [file.metadata.row_group(k).num_rows for k in range(file.num_row_groups)], size
                 ):
-                    own, start = count % share.count == share.rank, before
+                    own, start = count % share.of == share.rank, before
                     for batch in (
                         file.iter_batches(size, groups, names, use_threads=False) if own or not count else ()
                     ):
@@ -167,7 +167,7 @@ class Source:
             while quoted and size < PIECE_BYTES and (line := text.readline()):
                 lines.append(line)
                 quoted, size = quoted ^ line.count('"') % 2, size + len(line)
-            own, data = count % share.count == share.rank, (header + "".join(lines)).encode()
+            own, data = count % share.of == share.rank, (header + "".join(lines)).encode()
             if own or not count:
                 cells = read_delimited(data, options, rows_before=max(next_row - 2, 0))
                 next_row = cells.first_row + cells.frame.height

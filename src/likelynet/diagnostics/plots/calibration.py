@@ -23,7 +23,7 @@ def _chance(share: Any, count: float) -> Any:
 def pit_histogram(distribution: Any, y: Any = None, ax: Axes | None = None, *, bins: int = 20) -> Figure:
     """Flat if the distributions are right. A U means that they are too narrow, and a hump too wide."""
     (pit, shares, count), ax = Outcomes.of(distribution, y).pooled, axes(ax)
-    ax.hist(pit, bins, (0, 1), weights=shares * bins, color=BLUE, alpha=0.75, edgecolor="white")
+    ax.hist(pit, bins, range=(0, 1), weights=shares * bins, color=BLUE, alpha=0.75, edgecolor="white")
     ax.axhspan(
         max(1 - bins * _chance(1 / bins, count), 0),
         1 + bins * _chance(1 / bins, count),

@@ -50,7 +50,9 @@ def intervals(
         ax.set_yscale("log")
     elif lower.min() == 0 and np.median(upper) >= 1 and upper.max() > 20 * np.median(upper):
         ax.set_yscale("symlog", linthresh=1)
-    return finish(ax, "Predictions and targets", "rows, by predicted median", as_text(name))
+    ax.margins(y=0.1)
+    ax.legend(fontsize="x-small", loc="upper left", ncols=2, framealpha=0.8, edgecolor="none")
+    return finish(ax, "Predictions and targets", "rows, by predicted median", as_text(name), legend=False)
 
 
 def density(

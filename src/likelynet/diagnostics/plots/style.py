@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 SIZE = (4.8, 3.4)
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, PINK, GREY = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#6b7280"
-BAND = {"color": GREY, "alpha": 0.2, "linewidth": 0}
-LINE = {"color": GREY, "linewidth": 1, "linestyle": "--"}
+BAND: dict[str, Any] = {"color": GREY, "alpha": 0.2, "linewidth": 0}
+LINE: dict[str, Any] = {"color": GREY, "linewidth": 1, "linestyle": "--"}
 
 
 def axes(ax: Axes | None) -> Axes:

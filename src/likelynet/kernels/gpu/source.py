@@ -100,15 +100,16 @@ class _Writer(Emitter):
             if self.wide:
                 with self._each_wide_cell() as cell:
                     (value,) = self.compute_cells(self.program.gradient, cell)
-                    self.line(
-                        f"tl.store(gradient + row * width + {cell}, {value}.to(gradient.dtype.element_ty), {rows} & ({cell} < width))"
-                    )
+                    self._store(cell, value, f"{rows} & ({cell} < width)")
             else:
                 for k, value in enumerate(self.compute_columns(self.program.gradient)):
-                    self.line(
-                        f"tl.store(gradient + row * {self.widths['raw']} + {k}, {value}.to(gradient.dtype.element_ty), {rows})"
-                    )
+                    self._store(k, value, rows)
         return self.registers[self.program.loss.number]
+
+    def _store(self, cell: Cell, value: Register, where: str) -> None:
+        self.line(
+            f"tl.store(gradient + row * width + {cell}, {value}.to(gradient.dtype.element_ty), {where})"
+        )
 
     def constant(self, value: float, shape: str | None = None) -> str:
         # By its bits: a literal would be rounded to single precision, and NaN has none.
@@ -164,7 +165,8 @@ class _Writer(Emitter):
         if node.width == ANY_WIDTH:
             stored = f"tl.load({array} + row * width + {cell}, real & ({cell} < width), 0)"
         else:
-            stored = f"tl.load({array} + row * {self.widths[array]} + {column + (0 if node.width == ROW else cell)}, real, 0)"
+            column += 0 if node.width == ROW else cell
+            stored = f"tl.load({array} + row * {self.widths[array]} + {column}, real, 0)"
         if name == array:
             return f"{stored}.to({self.real})"
         exact = self.assign(f"{stored}.to(tl.float64)")

@@ -76,6 +76,6 @@ def _restore(trainer: Trainer, content: dict[str, Any]) -> None:
     (entry,) = trainer.entries
     trainer.step, trainer.history = content["step"], content["history"]
     entry.step, entry.outputs = content["best_step"], torch.tensor(content["outputs"])
-    entry.verdict, entry.latest = (
-        Verdict(*v[:3], Correction(*map(torch.tensor, v[3])), *v[4:]) for v in content["verdicts"]
-    )  # type: ignore[call-arg]
+    for verdict in content["verdicts"]:
+        verdict[3] = Correction(*map(torch.tensor, verdict[3]))
+    entry.verdict, entry.latest = map(Verdict._make, content["verdicts"])

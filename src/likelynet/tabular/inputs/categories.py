@@ -33,7 +33,7 @@ class Levels(NamedTuple):
         common = (
             len(kept) if len(kept) <= _FEW_LEVELS else sum(merged[label][0] >= _FEWEST_ROWS for label in kept)
         )
-        return Levels(kept[:MOST_LEVELS], min(common, most_indicators))
+        return Levels(kept, min(common, most_indicators))
 
     @property
     def is_summarised(self) -> bool:

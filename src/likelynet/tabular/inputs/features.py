@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from likelynet.tabular.inputs.categories import FOLDS, Levels, summaries
+from likelynet.tabular.inputs.categories import FOLDS, MOST_LEVELS, Levels, summaries
 from likelynet.tabular.inputs.table import Kind, Table
 
 QUANTILE_ROWS = 50_000
@@ -63,6 +63,11 @@ class Features:
         for column in columns:
             labels, own = table.categories(column)
             levels = Levels.of(labels, own, weight, most)
+            if len(levels.labels) > MOST_LEVELS:
+                raise ValueError(
+                    f"{table.describe(column)} has {len(levels.labels):,} repeated categories, and the limit is "
+                    f"{MOST_LEVELS:,}; merge the rare ones, or drop the column"
+                )
             codes.append(_recode(labels, own, _index(levels)))
             tables = np.zeros((FOLDS + 1, len(levels.labels) + 1, 0), np.float32)
             if levels.is_summarised:

@@ -72,7 +72,8 @@ def read_columns(table: Table, kinds: dict[str, Kind], levels: dict[str, list[st
             )
             if unseen := [label for label in labels if label is not None and label not in set(known)]:
                 raise ValueError(
-                    f"column {name!r} has the category {unseen[0]!r}, which has no coefficient; it knows {known[:12]}"
+                    f"column {name!r} has the category {unseen[0]!r}, which has no coefficient; "
+                    f"it knows {known[:12]}"
                 )
             index = {label: code for code, label in enumerate(known)}
             columns[name] = pd.Categorical.from_codes(
@@ -101,6 +102,10 @@ class Design:
     categories: dict[str, list[Any]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        if len(self.terms) > MOST_COEFFICIENTS:
+            raise ValueError(
+                f"the formula has {len(self.terms):,} terms, and the limit is {MOST_COEFFICIENTS:,}"
+            )
         self.terms = [list(term) for term in self.terms]
         columns_of(self.terms)
 

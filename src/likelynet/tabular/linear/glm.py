@@ -130,7 +130,7 @@ class GLM(NumericModel, ClassModel):
     def _linear_parts(
         self, family: Family, table: Table
     ) -> tuple[list[tuple[int, list[str], Tensor]], Tensor, Tensor | None]:
-        """For each free raw output its position, terms and design matrix; then all outputs' offsets; and the exposure."""
+        """Each free raw output's position, terms and design matrix; all outputs' offsets; and the exposure."""
         columns = read_columns(table, self.kinds_, self.levels_)
         matrices = [design.matrix(columns, table.rows) for design in self.designs_]
         offset, parts = torch.zeros(table.rows, family.n_outputs, dtype=torch.float64), []

@@ -42,7 +42,7 @@ def _fisher_information(family: Family, raw: Tensor, target: Tensor) -> Tensor:
         share = (-losses).exp() * (values == rows[:, 0]) if share is None else share
         result.add_(share[..., None, None] * gradient.unsqueeze(-1) * gradient.unsqueeze(-2))
 
-    if target.shape[1] > 1 + support.has_trials or getattr(support, "atoms", ()):
+    if target.shape[1] > 1 + support.has_trials or (isinstance(support, Interval) and support.atoms):
         raise ValueError(
             f"the expected information is not available for {family.name}; use 'observed' or 'robust'"
         )

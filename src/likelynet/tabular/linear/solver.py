@@ -151,7 +151,8 @@ class Problem:
                 return point, hessian  # at a kink the gradient never vanishes
             point, raw, (loss, gradient) = point + length * step, raw + length * change, trial
         raise FitError(
-            f"the fit did not converge in {_MOST_STEPS} steps. The terms may fit some rows exactly, or {self.family.name} "
+            f"the fit did not converge in {_MOST_STEPS} steps. "
+            f"The terms may fit some rows exactly, or {self.family.name} "
             "may not suit the target; try fewer terms or another family"
         )
 
