@@ -112,6 +112,26 @@ def test_one_seed_gives_one_model_and_global_state_is_left_alone():
     assert torch.equal(torch.get_rng_state(), state)
 
 
+def test_the_callers_pytorch_settings_change_nothing():
+    X, y = numeric_table()
+    want = fast().fit(X, y).predict(X)
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
+            got = fast().fit(X, y).predict(X)
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert np.array_equal(got, want)
+
+
+@pytest.mark.parametrize("row", range(4))
+def test_one_wild_target_does_not_spoil_the_rest(row):
+    X, y = numeric_table()
+    model = ln.Regressor().fit(X, np.where(np.arange(600) == row, 1e9, y))
+    assert np.median(np.abs(model.predict_quantiles(X, 0.5) - y)) < 0.3
+
+
 def test_the_users_validation_set_is_the_one_recorded():
     X, y = numeric_table()
     plain, shifted = (fast().fit(X, y, validation_data=(X[:100], y[:100] + by)) for by in (0, 100))

@@ -60,6 +60,8 @@ def _named(*names: str | Family) -> list[Family]:
 
 def for_target(y: np.ndarray, *, exposure: bool = False) -> Candidates:
     """For one finite number per row. Every candidate has a finite mean; within a list, simpler ones come first."""
+    if not exposure and np.isin(y, (0, 1)).all() and y.min() < y.max():
+        return Candidates(_named("bernoulli"), [])
     found = _for_values(y)
     if len(y) < _ROWS_FOR_THIN_TAILS:
         found = Candidates(*([family for family in own if family.name not in _THIN_TAILED] for own in found))

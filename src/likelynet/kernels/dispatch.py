@@ -94,6 +94,9 @@ def _has_gpu_kernels(tensor: Tensor) -> bool:
 @functools.cache
 def _triton_works(device: torch.device) -> bool:
     """Triton needs an NVIDIA GPU from Ampere on, and a C compiler for its launcher."""
+    # These kernels have run only in Triton's interpreter, so they wait to be asked for.
+    if os.environ.get("LIKELYNET_GPU_KERNELS") != "1":
+        return False
     compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
     recent = torch.version.cuda is not None and torch.cuda.get_device_capability(device) >= (8, 0)
     return bool(compiler and recent and importlib.util.find_spec("triton"))

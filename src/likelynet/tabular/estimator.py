@@ -26,6 +26,7 @@ from likelynet.tabular.fitting.training import Progress
 from likelynet.tabular.inputs.features import Features
 from likelynet.tabular.inputs.table import Kind, Table
 from likelynet.tabular.predictions import Predictions
+from likelynet.tabular.settings import plain_torch
 
 FEWEST_ROWS = 3
 
@@ -76,7 +77,8 @@ class Model(BaseEstimator):
     def predict_distribution(self, X: Any, *, trials: Any = None) -> Predictions:
         """Each row's whole distribution. For successes out of trials, `trials` is 1 unless it is given."""
         self._require_fitted()
-        raw, exposure = self._raw(X)
+        with plain_torch():
+            raw, exposure = self._raw(X)
         exposure, trials = (
             None if values is None else np.reshape(values, (-1, 1)) for values in (exposure, trials)
         )
@@ -147,7 +149,7 @@ class NetworkModel(Model):
             checkpoint: Where to save progress, and to resume from.
             team: The processes that train together. All give the same X and y, and each its own `more_rows`.
         """
-        with torch.inference_mode(False), torch.enable_grad():
+        with plain_torch():
             fitted = self._blank()
             procedure, choice = fitted._prepare(X, y, sample_weight, validation_data, groups, progress)
             procedure.team, procedure.checkpoint = team or Team(), checkpoint
@@ -263,7 +265,8 @@ class NetworkModel(Model):
         from likelynet.tabular.export.graph import export
 
         self._require_fitted()
-        return export(self, path)
+        with plain_torch():
+            return export(self, path)
 
     def check_consistency(self) -> None:
         features, network = self.features_, self.network_

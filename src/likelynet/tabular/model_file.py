@@ -9,6 +9,7 @@ import numpy as np
 from likelynet.families import Family
 from likelynet.tabular.container import own_class, read_file, write_file
 from likelynet.tabular.estimator import Model
+from likelynet.tabular.settings import plain_torch
 
 # Imported only for a file that names them, as formulas need pandas.
 _MODELS = {"Regressor": "regressor", "Classifier": "classifier", "GLM": "linear.glm"}
@@ -25,6 +26,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     write_file(path, {"model": kind, "options": options, "fitted": fitted})
 
 
+@plain_torch()
 def load(path: str | os.PathLike[str], *, families: Sequence[Family] = ()) -> Any:
     """Open a file that `save` wrote, on the CPU. A file holds no code, so pass any `Custom` family that it uses."""
     content = read_file(path, families)

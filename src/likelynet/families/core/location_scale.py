@@ -1,15 +1,19 @@
 """Families whose target is loc + scale × z, for some standard distribution of z."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
+import torch
 from torch import Tensor
 
 from likelynet.families.core.family import Family
 from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import REAL
+from likelynet.families.core.units import Units
 from likelynet.families.laws import Law
-from likelynet.numerics.columns import Columns, Value
+from likelynet.numerics.columns import Columns, TensorColumns, Value
 from likelynet.numerics.elementary import absolute, widen_if
 from likelynet.numerics.special import softplus_parts
 from likelynet.numerics.tails import Tail, Tails
@@ -97,4 +101,17 @@ class LocationScaleFamily(Family):
     def guess(self, target: Tensor, weight: Tensor) -> Tensor:
         mean = weight @ target
         scale = (weight @ (target - mean).square()).sqrt().clamp(min=1e-6)
-        return target.new_tensor([mean, self.outputs[1].to_raw(scale), *self.shape_guess])
+        guesses = [(mean.item(), scale.item())]
+        if not self.guess_is_best:  # an outlier moves the moments far from where a heavy tail would fit
+            guesses.append(cast(tuple[float, float], Units.of(target, weight, shifted=True)))
+        raw = torch.stack([self._starting_at(*pair) for pair in guesses])
+        losses = (
+            self.formula(TensorColumns(raw.unsqueeze(1)), TensorColumns(target.unsqueeze(-1)))[0].squeeze(-1)
+            @ weight
+        )
+        return raw[losses.nan_to_num(math.inf).argmin()]
+
+    def _starting_at(self, loc: float, scale: float) -> Tensor:
+        values = torch.tensor([loc, scale, *self.shape_guess], dtype=torch.float64)
+        values[1] = self.outputs[1].to_raw(values[1])
+        return values

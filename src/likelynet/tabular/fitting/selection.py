@@ -14,6 +14,7 @@ from likelynet.tabular.fitting.holdout import Holdout
 from likelynet.tabular.fitting.training import Entry
 
 _TIE = 0.003  # nats; a smaller lead is within the noise of training
+_WIDEST_TIE = 0.03
 _WILD_MEAN = 2.0  # times the candidates' median squared error
 _MEAN_ROWS = 2000
 _TELLING_ROWS = 7.0  # none of so many expected rows has a chance of 1 in 1,000
@@ -89,7 +90,8 @@ def rank(
 
     def is_near(k: int, rival: int, errors: float) -> bool:
         gap, error = mean_and_error(losses[k] - losses[rival], shares)
-        return gap <= max(errors * error, _TIE)
+        # A few wild rows make a standard error huge, but do not make a huge gap a tie.
+        return gap <= max(min(errors * error, _WIDEST_TIE + 10 / len(shares)), _TIE)
 
     presumed = [k for k in eligible if k < len(candidates.presumed)]
     bounded = [k for k in eligible if k not in presumed]

@@ -4,12 +4,12 @@ import datetime
 import difflib
 import functools
 import numbers
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Literal
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals.exceptions import DuplicateError
 from sklearn.utils import check_array
 
 Kind = Literal["number", "category", "date"]
@@ -46,9 +46,12 @@ class Table:
         self.argument = argument
         self.names: list[str] | None = None
         self._array: np.ndarray | None = None
-        if hasattr(X, "columns") and (repeated := [n for n, k in Counter(X.columns).items() if k > 1]):
-            raise ValueError(f"{argument} has more than one column named {repeated[0]!r}; rename them")
-        frame = None if isinstance(X, np.ndarray) else nw.from_native(X, eager_only=True, pass_through=True)
+        try:
+            frame = None if isinstance(X, np.ndarray) else nw.from_native(X, pass_through=True)
+        except DuplicateError as error:
+            raise ValueError(f"{argument} has several columns of one name; rename them. {error}") from None
+        if isinstance(frame, nw.LazyFrame):
+            raise ValueError(f"{argument} is a lazy frame; collect it first")
         if isinstance(frame, nw.DataFrame):
             self._frame, self._labels = frame, frame.columns
             self.rows, self.width = frame.shape
@@ -153,9 +156,10 @@ class Table:
                 f"{self.describe(column)} holds a {odd[0].__name__}, but each argument must be a string, a date "
                 "or a number; flatten the column or drop it"
             )
-        if any(issubclass(kind, str | bool) for kind in types):
-            return "category"
-        return "date" if any(issubclass(kind, datetime.date) for kind in types) else "number"
+        types = {kind for kind in types if kind.__name__ not in ("NoneType", "NAType", "NaTType")}
+        if bool not in types and all(issubclass(kind, numbers.Number | datetime.timedelta) for kind in types):
+            return "number"
+        return "date" if all(issubclass(kind, datetime.date | float) for kind in types) else "category"
 
     def numbers(self, columns: Sequence[int] | np.ndarray) -> np.ndarray:
         """(rows, columns) in double precision, with NaN for a missing cell."""

@@ -86,7 +86,7 @@ def read_columns(table: Table, kinds: dict[str, Kind], levels: dict[str, list[st
             columns[name] = table.days(position)
         if (missing := pd.isna(columns[name])).any():
             raise ValueError(
-                f"column {name!r} has {missing.sum():,} missing values, such as the one at position {missing.argmax()}; "
+                f"column {name!r} has {missing.sum():,} missing values, such as at position {missing.argmax()}; "
                 "fill them in or drop those rows, or use Regressor, which takes them"
             )
     return columns

@@ -20,6 +20,7 @@ from likelynet.tabular.linear.design import INTERCEPT, Design, Terms, columns_of
 from likelynet.tabular.linear.solver import Block, FitError, Problem, orthonormal
 from likelynet.tabular.linear.summary import RatioTest, Summary, coefficient_table
 from likelynet.tabular.regressor import NumericModel
+from likelynet.tabular.settings import plain_torch
 
 
 class GLM(NumericModel, ClassModel):
@@ -62,7 +63,7 @@ class GLM(NumericModel, ClassModel):
                 f"information must be 'observed', 'expected' or 'robust', not {self.information!r}"
             )
         fitted = self._blank()
-        with torch.inference_mode(False):
+        with plain_torch():
             fitted._fit(Table(table, "the table"), y, sample_weight)
         return self._become(fitted)
 
