@@ -1,5 +1,6 @@
 """The command line: files in, text and files out."""
 
+import io
 import os
 import signal
 import sys
@@ -11,6 +12,8 @@ def main() -> None:
     """Whatever goes wrong ends as one message and a non-zero status. LIKELYNET_DEBUG=1 shows the traceback."""
     from likelynet.cli.app import app
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # formulas have Greek letters, and some terminals do not
     # As an exception, a request to stop lets a half-written file be removed.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     try:

@@ -96,8 +96,11 @@ def rank(
     presumed = [k for k in eligible if k < len(candidates.presumed)]
     bounded = [k for k in eligible if k not in presumed]
     if presumed and bounded:
-        # A limit that the data obey, though the best family without it expects many rows beyond, is real.
+        # A limit is real if the best family without it expects many rows beyond, or needs more outputs to keep up.
+        size = entries[bounded[0]].objective.family.n_outputs
+        as_simple = [k for k in presumed if entries[k].objective.family.n_outputs <= size]
         obeyed = _rows_expected_outside(entries[presumed[0]], entries[bounded[0]], holdout) > _TELLING_ROWS
+        obeyed |= bool(as_simple) and not is_near(as_simple[0], bounded[0], errors=2 + 30 / len(shares))
         preferred = bounded if obeyed else presumed
         if is_near(preferred[0], eligible[0], errors=2 + 30 / len(shares)):
             notes |= dict.fromkeys(
