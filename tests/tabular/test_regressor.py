@@ -57,6 +57,14 @@ def test_a_prediction_depends_on_its_own_row_alone(fitted):
     assert model.predict(X[:0]).shape == (0,)
 
 
+def test_interpolating_the_first_layer_equals_multiplying_by_it():
+    X, score, rng = mixed_table(8000)
+    model = fast().fit(X[["size", "age", "colour"]], score + rng.normal(size=8000))
+    channels = torch.randn(500, model.features_.n_channels) * torch.logspace(-2, 2, 500).unsqueeze(-1)
+    assert model.network_._lookup is not None
+    torch.testing.assert_close(model.network_.predict(channels), model.network_(channels).transpose(0, 1))
+
+
 def test_unseen_categories_and_wild_values_give_finite_predictions(fitted):
     model, X, *_ = fitted
     odd = X[:3].assign(colour="mauve", size=[1e300, -1e300, np.nan], day=pd.NaT)

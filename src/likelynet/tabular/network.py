@@ -1,5 +1,6 @@
 """Several small networks, evaluated together as batched matrix products."""
 
+import functools
 import itertools
 from typing import NamedTuple
 
@@ -7,9 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from likelynet.tabular.inputs.basis import Basis
+from likelynet.tabular.lookup import Lookup
 
 _BLOCK = 64  # rows are padded to this, so that no row's arithmetic depends on its neighbours
-_CACHE_ROWS = 512
+_CACHE_ROWS = 1024
 
 
 class Shape(NamedTuple):
@@ -62,9 +64,13 @@ class Ensemble(nn.Module):
             )
         else:
             hidden = torch.baddbmm(bias, weight, inputs)
-        for weight, bias in later:
-            hidden = torch.baddbmm(bias, weight, nn.functional.silu(hidden, inplace=not hidden.requires_grad))
-        return hidden.mT
+        return _later_layers(hidden, later)
+
+    @functools.cached_property
+    def _lookup(self) -> Lookup | None:
+        """For `predict`, which comes only after training."""
+        weight, bias = self.layers()[0]
+        return Lookup(self.basis, weight.flatten(0, 1), bias) if Lookup.pays_for(self.basis) else None
 
     @torch.no_grad()
     def predict(self, channels: Tensor) -> Tensor:
@@ -75,5 +81,20 @@ class Ensemble(nn.Module):
         for start in range(0, rows, step):
             block = channels[start : start + step].to(device)
             padded = nn.functional.pad(block, (0, 0, 0, -len(block) % _BLOCK))
-            result[start : start + step] = self(padded, layers)[:, : len(block)].transpose(0, 1)
+            if device.type == "cpu" and self._lookup is not None:
+                hidden = nn.functional.silu(self._lookup(padded), inplace=True).unflatten(
+                    1, (self.shape.members, -1)
+                )
+                outputs = _later_layers(
+                    torch.baddbmm(layers[1][1], layers[1][0], hidden.permute(1, 2, 0)), layers[2:]
+                )
+            else:
+                outputs = self(padded, layers)
+            result[start : start + step] = outputs[:, : len(block)].transpose(0, 1)
         return result.clamp_(*self.limits.cpu())
+
+
+def _later_layers(hidden: Tensor, layers: list[tuple[Tensor, Tensor]]) -> Tensor:
+    for weight, bias in layers:
+        hidden = torch.baddbmm(bias, weight, nn.functional.silu(hidden, inplace=not hidden.requires_grad))
+    return hidden.mT

@@ -18,8 +18,8 @@ class Activation:
 
 
 def _softplus(raw: Tensor) -> Tensor:
-    # The default threshold of 20 is an error of 2e-9 in double precision.
-    return torch.nn.functional.softplus(raw, threshold=40)
+    # The default threshold of 20 is an error of 2e-9 in double precision. A strided column is not vectorised.
+    return torch.nn.functional.softplus(raw.contiguous(), threshold=40)
 
 
 def _inverse_softplus(value: Tensor) -> Tensor:

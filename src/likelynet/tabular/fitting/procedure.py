@@ -81,6 +81,8 @@ class Procedure:
     checkpoint: Checkpoint | None = None
 
     def __post_init__(self) -> None:
+        if self.groups is not None:  # until they are dealt, so that any subset of the rows keeps its groups
+            self.rows = self.rows._replace(block=torch.from_numpy(self.groups))
         self.basis, self.gates = fit_basis(
             self.features, self.rows.channels.numpy(), self.rows.weight.double().numpy()
         )
@@ -109,15 +111,9 @@ class Procedure:
         """The best family, the width over which to spread its target in training, and the ranking."""
         if len(candidates.families) == 1:
             return candidates.families[0], 0.0, Leaderboard()
-        rows, validation = (
-            _one_target(self.rows, column),
-            self.validation and _one_target(self.validation, column),
-        )
-        cell = (
-            resolution(rows.target[:, 0].numpy())
-            if rows.target.shape[1] == 1 and rows.target.isfinite().all()
-            else 0.0
-        )
+        rows = _one_target(self.rows, column)
+        validation = self.validation and _one_target(self.validation, column)
+        cell = resolution(rows.target[:, 0].numpy()) if rows.target.shape[1] == 1 else 0.0
         objectives = [
             Objective.of(
                 family,
@@ -141,7 +137,7 @@ class Procedure:
         self, objectives: list[Objective], rows: Rows, validation: Rows | None, plan: Plan, team: Team
     ) -> tuple[Trainer, Rows]:
         """A trainer, and the rows with their blocks."""
-        groups = self.groups if rows.size == self.rows.size else None
+        groups = None if self.groups is None else np.unique(rows.block.numpy(), return_inverse=True)[1]
         units = rows.size if groups is None else int(groups.max()) + 1
         if validation is None:
             # Each member must have something to hold out, and something left to learn from.
@@ -183,11 +179,8 @@ class Procedure:
         return trainer
 
     def finish(self, trainer: Trainer, board: Leaderboard, fit_options: bool) -> Outcome:
-        (entry,), holdout, network = (
-            trainer.entries,
-            trainer.holdout,
-            trainer.best.cpu().requires_grad_(False),
-        )
+        (entry,), holdout = trainer.entries, trainer.holdout
+        network = trainer.best.cpu().requires_grad_(False)
         objective, target = entry.objective, holdout.rows.target
         if entry.verdict is not None:
             correction = holdout.for_all_members(
