@@ -53,7 +53,7 @@ def fit_ngboost(kind, X, y):
 
     try:
         return model.fit(*held_out(as_numbers(X), y), early_stopping_rounds=PATIENCE, val_loss_monitor=capped)
-    except TimeoutError:
+    except (TimeoutError, ValueError):  # its negative binomial can diverge; the time until then is counted
         return model
 
 

@@ -27,7 +27,7 @@ class Plan:
         width = 32 if rows < 3000 else 48 if rows < 30_000 else 64
         plan = Plan(8, width, 2, batch, round(steps), 0, 16, 0.015 if rows < 500 else 0.025)
         if preset == "fast":
-            smaller = {"members": 3, "width": 32, "batch": batch, "steps": round(steps / 4)}
+            smaller = {"members": 3, "width": 32, "steps": round(steps / 5)}
             plan = replace(plan, **smaller, checks=4, rate=2 * plan.rate)
         if preset == "best":
             larger = {"members": 16, "width": 2 * width, "depth": 3, "steps": round(steps * 4)}
