@@ -46,6 +46,13 @@ def test_a_list_of_families_is_compared():
     assert [row["family"] for row in model.leaderboard_] == ["gamma", "normal"]
 
 
+@pytest.mark.parametrize("families", [["lognormal", "gamma"], ["gamma", "lognormal"]])
+def test_the_order_of_a_list_does_not_break_a_tie(families):
+    board = ln.Regressor(families, "fast").fit(X[:200], TARGETS["normal"][:200]).leaderboard_
+    assert 0 < board[1]["behind"] < 0.003  # so far from 0, both are all but normal
+    assert board[0]["chosen"]
+
+
 def test_evaluate_counts_and_names_rows_outside_a_guessed_support():
     y = TARGETS["lognormal"][:300].copy()
     model = ln.Regressor("lognormal", "fast").fit(X[:300], y)

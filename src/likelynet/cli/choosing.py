@@ -48,7 +48,8 @@ def regression_family(named: list[Family], roles: Roles, bounds: tuple[float, fl
         named = [Bounded(family, *bounds) for family in named] or candidates.between(
             np.asarray(y), *bounds
         ).families
-    if roles.event:
+    # Left to itself, an estimator recognises censoring by an infinite bound.
+    if roles.event and (named or np.isfinite(y).all()):
         named = [Censored(family) for family in named] or candidates.for_bounds(y).families
     if len(named) == 1:
         # By name, options such as a fixed scale are estimated.

@@ -1,5 +1,6 @@
 """The families worth comparing for a target, and the cells in which to compare them fairly."""
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -27,6 +28,12 @@ class Candidates(NamedTuple):
 
     presumed: list[Family]
     bounded: list[Family]
+    plainest_first: bool = True  # a user's list is in no such order
+
+    def those(self, test: Callable[[Family], object]) -> "Candidates":
+        return self._replace(
+            presumed=list(filter(test, self.presumed)), bounded=list(filter(test, self.bounded))
+        )
 
     @property
     def families(self) -> list[Family]:
@@ -35,12 +42,7 @@ class Candidates(NamedTuple):
     def accepting(self, target: Tensor) -> "Candidates":
         """Those whose support holds these further rows."""
         columns = TensorColumns(target)
-        return Candidates(
-            *(
-                [f for f in own if f.accepts(TensorColumns(target.new_zeros(f.n_outputs)), columns).all()]
-                for own in self
-            )
-        )
+        return self.those(lambda f: f.accepts(TensorColumns(target.new_zeros(f.n_outputs)), columns).all())
 
 
 def resolution(y: np.ndarray) -> float:
@@ -64,7 +66,7 @@ def for_target(y: np.ndarray, *, exposure: bool = False) -> Candidates:
         return Candidates(_named("bernoulli"), [])
     found = _for_values(y)
     if len(y) < _ROWS_FOR_THIN_TAILS:
-        found = Candidates(*([family for family in own if family.name not in _THIN_TAILED] for own in found))
+        found = found.those(lambda family: family.name not in _THIN_TAILED)
     if not exposure:
         return found
     able = [family for family in found.families if family.takes_exposure]

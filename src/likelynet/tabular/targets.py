@@ -118,7 +118,8 @@ def _candidates(wanted: Any, target: Tensor, weight: np.ndarray, exposed: bool) 
         listed = list(wanted) if isinstance(wanted, list | tuple) else [wanted]
         if not listed:
             raise ValueError("family is an empty list; name at least one, or use 'auto'")
-        found = Candidates([registry.family(one).sized_for(kept.squeeze(-1)) for one in listed], [])
+        families = [registry.family(one).sized_for(kept.squeeze(-1)) for one in listed]
+        found = Candidates(families, [], plainest_first=False)
     for family in found.families:
         check_target(family, target, weight)
     return found

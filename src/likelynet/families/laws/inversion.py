@@ -86,9 +86,9 @@ def _find_root(law: Law, q: Tensor, upper: bool) -> Tensor:
         # A secant step's error is about the product of the last two, if the line is as straight as was sketched.
         straight = (secant > 0.3 * spread) & (secant < 3 * spread) & (miss.abs() < 2e-6)
         done = (miss.abs() < 1e-10) | (straight & ((miss * last_miss).abs() < 2e-10))
-        trusted = (
-            (guess > low) & (guess < high) & ((guess - u).abs() < 8 * spread) & (step < 8 or step % 3 > 0)
-        )
+        trusted = (guess > low) & (guess < high) & ((guess - u).abs() < 8 * spread)
+        # A slow search bisects every third step, but its last step is always the secant's.
+        trusted &= done | (step < 8 or step % 3 > 0)
         cautious = torch.where(
             miss < 0,
             (u + 4 * spread).minimum(low / 2 + high / 2),

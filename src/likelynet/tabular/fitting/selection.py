@@ -108,7 +108,8 @@ def rank(
             )
             eligible = preferred
     tied = [k for k in eligible if is_near(k, eligible[0], errors=2)]
-    chosen = min(tied, key=lambda k: (entries[k].objective.family.n_outputs, k))
+    by_preference = sorted(tied) if candidates.plainest_first else tied
+    chosen = min(by_preference, key=lambda k: entries[k].objective.family.n_outputs)
     notes |= dict.fromkeys(tied[: tied.index(chosen)], "tied with a simpler family") | {chosen: "chosen"}
     board = Leaderboard()
     for k in ranked:
