@@ -129,10 +129,10 @@ def _run_kernel(raw: Tensor, call: Call, with_gradient: bool) -> tuple[Tensor, T
     width = raw.shape[-1]
     rows = raw.numel() // width
     target_width = target.shape[-1] if target.ndim == raw.ndim else 1
-    kernel = _cpu_kernel(formula, width, target_width, raw.dtype is _DOUBLE, data_dtype is _DOUBLE)
+    weighted = weight is not None or mask is not None
+    kernel = _cpu_kernel(formula, width, target_width, raw.dtype is _DOUBLE, data_dtype is _DOUBLE, weighted)
     losses = raw.new_empty(raw.shape[:-1]) if reduction == "none" else None
     gradient = torch.empty_like(raw) if with_gradient else None
-    weighted = weight is not None or mask is not None
     divisor = rows if reduction == "mean" and rows and not weighted else 1
     loss_sum, weight_sum = kernel.run(raw, target, weight, mask, losses, gradient, width, rows, divisor)
     if loss_sum != loss_sum:

@@ -93,11 +93,16 @@ _loaded: "WeakValueDictionary[str, CpuKernel]" = WeakValueDictionary()
 
 @functools.lru_cache(maxsize=1024)
 def cpu_kernel(
-    formula: Formula, raw_width: int, target_width: int, raw_is_double: bool, data_is_double: bool
+    formula: Formula,
+    raw_width: int,
+    target_width: int,
+    raw_is_double: bool,
+    data_is_double: bool,
+    weighted: bool,
 ) -> CpuKernel:
     programs = trace_both(formula, raw_width, target_width, raw_is_double, narrowed=data_is_double)
     vector_floats = 16 if llvm.get_host_cpu_features().get("avx512f") else 8
-    plan = Plan(*programs, raw_is_double, data_is_double, vector_floats)
+    plan = Plan(*programs, raw_is_double, data_is_double, weighted, vector_floats)
     return _loaded.get(repr(plan)) or _loaded.setdefault(repr(plan), CpuKernel(plan))
 
 

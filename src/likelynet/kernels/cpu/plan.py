@@ -34,6 +34,7 @@ class Plan:
     target_width: int
     raw_is_double: bool
     data_is_double: bool  # target and weight
+    weighted: bool  # by weights, a mask or both
     vector_floats: int  # how many single-precision numbers the processor's vectors hold
 
     @property

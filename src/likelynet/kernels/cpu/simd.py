@@ -119,17 +119,16 @@ class Block(Emitter):
 
     def _load_weight(self) -> tuple[Register, Register]:
         b = self.builder
+        if not self.plan.weighted:
+            return self.constant(1.0), DOUBLE(0)
         weight = cgutils.alloca_once_value(b, self.constant(1.0))
-        weight_sum = cgutils.alloca_once_value(b, DOUBLE(0))
-        with b.if_then(b.or_(self.present(Job.WEIGHT), self.present(Job.MASK))):
-            with b.if_then(self.present(Job.WEIGHT)):
-                b.store(self.convert(self.load(Job.WEIGHT, 0), self.scalar), weight)
-            with b.if_then(self.present(Job.MASK)):
-                kept = b.icmp_unsigned("!=", self.load(Job.MASK, 0), self.constant(0, I8))
-                b.store(b.select(kept, b.load(weight), self.constant(0.0)), weight)
-            # Redone rows were counted by the fast pass, so the driver ignores this sum for them.
-            b.store(self.over_rows(b.load(weight)), weight_sum)
-        return b.load(weight), b.load(weight_sum)
+        with b.if_then(self.present(Job.WEIGHT)):
+            b.store(self.convert(self.load(Job.WEIGHT, 0), self.scalar), weight)
+        with b.if_then(self.present(Job.MASK)):
+            kept = b.icmp_unsigned("!=", self.load(Job.MASK, 0), self.constant(0, I8))
+            b.store(b.select(kept, b.load(weight), self.constant(0.0)), weight)
+        # Redone rows were counted by the fast pass, so the driver ignores this sum for them.
+        return b.load(weight), self.over_rows(b.load(weight))
 
     def present(self, array: Job) -> Register:
         return self.builder.icmp_unsigned("!=", self.job[array], I64(0))

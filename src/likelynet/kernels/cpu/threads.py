@@ -34,6 +34,9 @@ if hasattr(os, "register_at_fork"):
 
 def run_on_threads(function: Any, argument: int) -> None:
     threads = torch.get_num_threads()
+    if threads == 1:
+        function(argument)
+        return
     if _openmp_parallel is not None:
         _openmp_parallel(function, argument, threads, 0)
         return
