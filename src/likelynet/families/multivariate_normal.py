@@ -15,13 +15,35 @@ from likelynet.families.core.supports import Interval
 from likelynet.families.core.units import Units
 from likelynet.families.laws import Law
 from likelynet.families.normal import NormalLaw
-from likelynet.numerics.columns import Columns, Value
-from likelynet.numerics.elementary import HALF_LOG_TWO_PI
+from likelynet.numerics.columns import Columns, TensorColumns, Value
+from likelynet.numerics.elementary import HALF_LOG_TWO_PI, total
 from likelynet.numerics.special import softplus_parts
+
+_MOST_FUSED = 8  # a kernel's code grows with the square of the dimension
 
 
 def _dimension(n_outputs: int) -> int:
     return (math.isqrt(9 + 8 * int(n_outputs)) - 3) // 2
+
+
+def _by_substitution(raw: Columns, target: Columns) -> tuple[Value, Sequence[Value]]:
+    """The loss and its gradient with the triangular solves written out, as a kernel has no matrices."""
+    d = target.width
+    below = [(row, column) for row in range(d) for column in range(row)]
+    entries = {place: raw[2 * d + k] for k, place in enumerate(below)}
+    scales, log_scales, log_slopes = zip(*(softplus_parts(raw[d + k]) for k in range(d)), strict=True)
+    scaled = [(target[k] - raw[k]) * (1 / scales[k]) for k in range(d)]
+    z = list(scaled)
+    for row, column in below:
+        z[row] -= entries[row, column] * z[column]
+    slopes = list(z)  # of the loss against `scaled`
+    for row, column in reversed(below):
+        slopes[column] -= entries[row, column] * slopes[row]
+    return total(0.5 * z[k] * z[k] + log_scales[k] for k in range(d)) + d * HALF_LOG_TWO_PI, [
+        *(-slopes[k] * (1 / scales[k]) for k in range(d)),
+        *((1 - slopes[k] * scaled[k]) * log_slopes[k] for k in range(d)),
+        *(-slopes[row] * z[column] for row, column in below),
+    ]
 
 
 @dataclass(frozen=True)
@@ -32,7 +54,7 @@ class _Vectors(Interval):
 
 @dataclass(frozen=True)
 class MultivariateNormal(Family):
-    """Several real targets whose noise is correlated. It runs on tensors rather than in a fused kernel.
+    """Several real targets whose noise is correlated. Past eight of them, it runs on tensors.
 
     For d targets there are d(d + 3)/2 raw outputs: `loc`; through softplus the diagonal of the Cholesky factor
     `scale_tril`; and its other entries row by row, each as a multiple of its row's diagonal entry.
@@ -46,7 +68,7 @@ class MultivariateNormal(Family):
         "identity → loc, softplus → diagonal of scale_tril, identity → its other entries over that diagonal"
     )
     support = _Vectors("rows of d real numbers, for d(d + 3)/2 raw outputs")
-    fused = False
+    always_double = True
     guess_is_best = True
     derivation = Derivation(
         suits="several real numbers with correlated noise",
@@ -72,6 +94,10 @@ class MultivariateNormal(Family):
     @property
     def needs_size(self) -> bool:
         return self.dimension is None
+
+    @property
+    def fused(self) -> bool:
+        return self.dimension is not None and self.dimension <= _MOST_FUSED
 
     def fits_width(self, n_outputs: int) -> bool:
         d = _dimension(n_outputs)
@@ -100,6 +126,8 @@ class MultivariateNormal(Family):
         )
 
     def formula(self, raw: Columns, target: Columns) -> tuple[Value, Sequence[Value]]:
+        if not isinstance(raw, TensorColumns):
+            return _by_substitution(raw, target)
         loc, raw_scale, unit = self._parts(raw.cells)
         scale, log_scale, _ = softplus_parts(raw_scale)
         scaled = ((target.cells - loc) / scale).unsqueeze(-1)

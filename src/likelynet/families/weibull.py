@@ -15,7 +15,7 @@ from likelynet.families.core.supports import POSITIVE
 from likelynet.families.gamma import edge_limit
 from likelynet.families.laws import Law, special
 from likelynet.numerics.columns import Columns, Value
-from likelynet.numerics.elementary import absolute, exp, expm1, log, widen_if
+from likelynet.numerics.elementary import absolute, exp, expm1, is_single, log, widen_if
 from likelynet.numerics.special import SHARP, log_ratio
 from likelynet.numerics.tails import Tail, Tails, minimum_tails
 
@@ -78,7 +78,8 @@ class Weibull(Family):
     def _log_hazard(self, raw: Columns, x: Value) -> tuple[Value, Value, Value]:
         """k, ln(x / λ), and their product."""
         scale, shape = exp(raw[0]), exp(raw[1])
-        excess = log_ratio(x, scale, raw[0], x - scale)
+        # In single precision the scale's own rounding is as large as any that the difference would remove.
+        excess = log(x * exp(-raw[0])) if is_single(x) else log_ratio(x, scale, raw[0], x - scale)
         # The gradient magnifies the rounding of the scale by k², and the exponential that of its argument.
         widen_if(
             (shape * shape > 2 * SHARP)

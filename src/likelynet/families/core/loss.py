@@ -33,6 +33,8 @@ def family_loss(
 ) -> Tensor:
     check_reduction(reduction)
     check_width(family, raw)
+    if not family.fused and family.needs_size:
+        family = family.resized(raw.shape[-1])  # a kernel may serve this size
     if not isinstance(target, Tensor):
         target = as_tensor("target", target, raw.device)
     elif not (target.is_cpu and raw.is_cpu) and target.device != raw.device:
