@@ -71,6 +71,22 @@ def test_one_output_never_broadcasts_against_the_rows(shape):
     assert ln.family("normal").distribution(torch.zeros(6, 2)).log_prob(torch.ones(shape)).shape == (6,)
 
 
+@pytest.mark.parametrize(
+    ("unit", "dtype"),
+    [(2.0**-140, torch.float32), (2.0**120, torch.float32), (1e-80, torch.float64), (1e80, torch.float64)],
+)
+def test_a_weighted_mean_ignores_the_unit_of_the_weights(unit, dtype):
+    generator = torch.Generator().manual_seed(0)
+    raw = torch.randn(20_000, 2, generator=generator, requires_grad=True)
+    target = 0.1 + 0.8 * torch.rand(20_000, generator=generator)
+    weight = torch.randint(4, (20_000,), generator=generator).to(dtype)
+    got, want = ln.nll("beta", raw, target, weight * unit), plain_beta(raw, target) @ weight.float()
+    torch.testing.assert_close(got * weight.sum().item(), want, rtol=1e-4, atol=0)
+    torch.testing.assert_close(
+        gradient(got, raw) * weight.sum().item(), gradient(want, raw), rtol=1e-3, atol=1e-3
+    )
+
+
 def test_weighting_after_the_loss_and_a_reused_input():
     source, target = beta_data(3)
     source.requires_grad_()

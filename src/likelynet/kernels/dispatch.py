@@ -110,8 +110,8 @@ def _gpu() -> Any:
 Call = tuple[Formula, Tensor, Tensor | None, Tensor | None, Reduction]
 
 
-def _run_kernel(raw: Tensor, call: Call, with_gradient: bool) -> tuple[Tensor, Tensor | None, Any]:
-    """The loss, its gradient, and any sum of weights that the gradient has yet to be divided by."""
+def _run_kernel(raw: Tensor, call: Call, with_gradient: bool) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    """The loss, its gradient, and on a GPU any sum of weights that the gradient has yet to be divided by."""
     if not raw.is_cpu:
         return _gpu().run(call[0], raw, *call[1:], with_gradient)
     formula, target, weight, mask, reduction = call
@@ -133,19 +133,16 @@ def _run_kernel(raw: Tensor, call: Call, with_gradient: bool) -> tuple[Tensor, T
     kernel = _cpu_kernel(formula, width, target_width, raw.dtype is _DOUBLE, data_dtype is _DOUBLE, weighted)
     losses = raw.new_empty(raw.shape[:-1]) if reduction == "none" else None
     gradient = torch.empty_like(raw) if with_gradient else None
-    divisor = rows if reduction == "mean" and rows and not weighted else 1
-    loss_sum, weight_sum = kernel.run(raw, target, weight, mask, losses, gradient, width, rows, divisor)
-    if loss_sum != loss_sum:
+    loss = kernel.run(raw, target, weight, mask, losses, gradient, width, rows, reduction == "mean")
+    if loss != loss:
         formula.check(width, target.reshape(rows, -1), weight, mask)
     if losses is not None:
         return losses, gradient, None
-    weight_sum = weight_sum if reduction == "mean" and weight_sum else 1.0
-    loss = loss_sum / weight_sum / divisor
     # The quicker constructor refuses a number that overflows its type.
     value = (
         torch.scalar_tensor(loss, dtype=raw.dtype, device=_CPU) if abs(loss) < 3e38 else raw.new_tensor(loss)
     )
-    return value, gradient, weight_sum
+    return value, gradient, None
 
 
 def _cpu_kernel(*specialisation: Any) -> Any:
@@ -179,7 +176,7 @@ class _Fused(torch.autograd.Function):
             raw, *data = ctx.saved_tensors
             _, gradient, weight_sum = _run_kernel(raw, (formula, *data, reduction), with_gradient=True)
         if reduction == "none":
-            upstream, weight_sum = upstream.unsqueeze(-1), None
+            upstream = upstream.unsqueeze(-1)
         if (
             torch._C._functorch.is_legacy_batchedtensor(upstream)
             or torch._C._are_functorch_transforms_active()
@@ -190,7 +187,7 @@ class _Fused(torch.autograd.Function):
             return gradient.mul_(upstream), None
         if not gradient.is_cpu:
             return _gpu().rescale(gradient, upstream, weight_sum), None
-        factor = upstream.item() / weight_sum
+        factor = upstream.item()
         return (gradient if factor == 1 else gradient.mul_(factor)), None
 
 

@@ -59,7 +59,8 @@ class Formula(Protocol):
 class Program:
     """A formula in one precision, with weights applied.
 
-    Its inputs are the arrays "raw" and "target", a row's "weight" (0 where masked) and the gradient's "scale".
+    Its inputs are the arrays "raw" and "target", a row's "weight" (0 where masked), whether the row is "counted"
+    (its weight was not 0 before any rounding), and the gradient's "scale".
     In single precision, rows with `redo` set are wrong and must be run again in double precision.
     """
 
@@ -94,8 +95,9 @@ def trace(formula: Formula, raw_width: int, target_width: int, *, single: bool, 
     weight, scale = graph.add("weight"), graph.add("scale")
     loss, slopes = formula.formula(raw, target)
     gradient = [graph.lift(slope) for slope in slopes]
-    kept = weight != 0
-    valid = formula.accepts(raw, target) & (weight >= 0) & (weight < math.inf)
+    kept = graph.add("counted", kind="flag")
+    lightest, heaviest = (1e-20, 1e20) if single else (0.0, math.inf)
+    valid = formula.accepts(raw, target) & (weight >= lightest) & (weight < heaviest)
     redo = None
     if single:
         overflowed = ~(absolute(total([loss, *(g for g in gradient if g.width == ROW)])) < 1e30)

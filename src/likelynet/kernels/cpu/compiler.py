@@ -14,13 +14,14 @@ from likelynet.kernels.cpu.simd import I64, Block
 
 _TILE_ROWS = 1024
 _HEADER = int(Job.ROWS)
-_BLOCK_RESULT = types.Tuple((types.float64, types.float64, types.int64))
+_BLOCK_RESULT = types.Tuple((types.float64, types.int64))
 
 
 def compile_plan(plan: Plan) -> tuple[str, bytes]:
     """The name and object code of a C function that works on a `Job` until no chunk is left."""
     fast_block, exact_block = _block_intrinsics(plan)
-    has_fast = plan.fast is not None
+    has_fast, weighted = plan.fast is not None, plan.weighted
+    data = types.float64 if plan.data_is_double else types.float32
     fast_rows, exact_rows = plan.fast_rows, plan.exact_rows
 
     def work(job: Any) -> None:
@@ -32,37 +33,44 @@ def compile_plan(plan: Plan) -> tuple[str, bytes]:
             if chunk * chunk_rows >= rows:
                 return
             row, stop = chunk * chunk_rows, min(rows, (chunk + 1) * chunk_rows)
-            loss_sum = weight_sum = 0.0
+            total = 0.0
+            if weighted and not job[Job.RAW.value]:
+                weights, mask = (
+                    _pointer(job[Job.WEIGHT.value], data),
+                    _pointer(job[Job.MASK.value], types.int8),
+                )
+                total = _sum_of_weights(weights, job[Job.WEIGHT.value], mask, job[Job.MASK.value], row, stop)
+                row = stop
             while row < stop:
                 tile_stop, listed = min(stop, row + _TILE_ROWS), 0
                 while has_fast and row + fast_rows <= tile_stop:
-                    loss, weight, inexact = fast_block(header, row)
-                    loss_sum += loss
-                    weight_sum += weight
+                    loss, inexact = fast_block(header, row)
+                    total += loss
                     while inexact:
                         redo[listed] = row + trailing_zeros(inexact)
                         listed += 1
                         inexact &= inexact - 1
                     row += fast_rows
-                already_weighed = listed
                 while row < tile_stop:
                     redo[listed] = row
                     listed += 1
                     row += 1
-                done = 0
-                while done < listed:
-                    count = min(exact_rows, (already_weighed if done < already_weighed else listed) - done)
-                    loss, weight, _ = exact_block(header, redo, done, count)
-                    loss_sum += loss
-                    weight_sum += weight if done >= already_weighed else 0.0
-                    done += count
-            sums = _as_doubles(job)
-            sums[Job.SUMS.value + 2 * chunk] = loss_sum
-            sums[Job.SUMS.value + 2 * chunk + 1] = weight_sum
+                for done in range(0, listed, exact_rows):
+                    total += exact_block(header, redo, done, min(exact_rows, listed - done))[0]
+            _as_doubles(job)[Job.SUMS.value + chunk] = total
 
     function = numba.cfunc(types.void(types.CPointer(types.int64)), error_model="numpy")(work)
     _, _, (object_code, _) = function._library.serialize_using_object_code()
     return function.native_name, object_code
+
+
+@numba.njit(fastmath={"reassoc"}, error_model="numpy")
+def _sum_of_weights(weights: Any, has_weights: int, mask: Any, has_mask: int, start: int, stop: int) -> float:
+    total = 0.0
+    for row in range(start, stop):
+        weight = weights[row] if has_weights else 1.0
+        total += weight if not has_mask or mask[row] else 0.0
+    return total
 
 
 def _block_intrinsics(plan: Plan) -> tuple[Any, Any]:
@@ -138,3 +146,11 @@ def _as_doubles(_: Any, pointer: Any) -> Any:
         return builder.bitcast(args[0], context.get_value_type(signature.return_type))
 
     return types.CPointer(types.float64)(pointer), generate
+
+
+@intrinsic
+def _pointer(_: Any, address: Any, element: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(element.instance_type)(address, element), generate

@@ -8,6 +8,7 @@ import threading
 from array import array
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 from weakref import WeakValueDictionary
 
 import llvmlite.binding as llvm
@@ -20,8 +21,10 @@ from likelynet.kernels.formula import Formula, trace_both
 
 # Chunks depend on the shape alone, so sums are the same on any number of threads.
 _CHUNK_CELLS = 8192
-_SUMS = int(Job.SUMS)
-_read_sums = struct.Struct("dd").unpack_from
+_RAW, _DIVISOR, _ROWS, _CHUNK_ROWS, _SUMS = map(
+    int, (Job.RAW, Job.DIVISOR, Job.ROWS, Job.CHUNK_ROWS, Job.SUMS)
+)
+_pack = struct.Struct("".join("d" if slot in (Job.DIVISOR, Job.SUMS) else "q" for slot in Job)).pack
 _loading = threading.Lock()
 
 if hasattr(os, "register_at_fork"):
@@ -64,27 +67,32 @@ class CpuKernel:
         gradient: torch.Tensor | None,
         width: int,
         rows: int,
-        divisor: int,
-    ) -> tuple[float, float]:
-        """Fill `losses` and `gradient` / `divisor`. Return the sum of losses, and of weights if there are any."""
+        mean: bool,
+    ) -> float:
+        """Fill `losses` and `gradient`, and return the sum or the mean of the losses."""
         chunk_rows = (_CHUNK_CELLS // width // self._block_rows + 1) * self._block_rows
         slots = [
-            raw.data_ptr(),
+            0,
             target.data_ptr(),
             0 if weight is None else weight.data_ptr(),
             0 if mask is None else mask.data_ptr(),
             0 if losses is None else losses.data_ptr(),
             0 if gradient is None else gradient.data_ptr(),
-            *(width, divisor, rows, chunk_rows, 0, 0, 0),
+            *(width, 1.0, rows, chunk_rows, 0, 0.0),
         ]
-        job = array("q", slots)
+        # Weights are added up first, which is quicker than a second pass over the gradient.
+        divisor = (rows if weight is None and mask is None else self._total(slots)) if mean else 1
+        slots[_RAW], slots[_DIVISOR] = raw.data_ptr(), divisor or 1
+        return self._total(slots) / (divisor or 1)
+
+    def _total(self, slots: list[Any]) -> float:
+        job, rows, chunk_rows = array("d", _pack(*slots)), slots[_ROWS], slots[_CHUNK_ROWS]
         if rows <= chunk_rows:
             self._function(job.buffer_info()[0])
-            return _read_sums(job, 8 * _SUMS)
-        job.frombytes(bytes(16 * (rows // chunk_rows)))
+            return job[_SUMS]
+        job.frombytes(bytes(8 * (rows // chunk_rows)))
         run_on_threads(self._function, job.buffer_info()[0])
-        sums = memoryview(job).cast("B").cast("d")
-        return sum(sums[_SUMS::2]), sum(sums[_SUMS + 1 :: 2])
+        return sum(job[_SUMS:])
 
 
 # Rows of any width past the unrolled ones share a kernel, which is loaded once.

@@ -10,7 +10,10 @@ CELL_LANES = 16
 
 
 class Job(IntEnum):
-    """The 64-bit slots of a kernel's only argument. An array that is absent has address 0."""
+    """The 64-bit slots of a kernel's only argument. An array that is absent has address 0.
+
+    Without raw outputs, a kernel only adds up the weights.
+    """
 
     RAW = 0
     TARGET = 1
@@ -19,11 +22,11 @@ class Job(IntEnum):
     LOSS = 4
     GRADIENT = 5
     WIDTH = 6
-    DIVISOR = 7  # of the gradient
+    DIVISOR = 7  # of the gradient, as a double
     ROWS = 8
     CHUNK_ROWS = 9
     NEXT_CHUNK = 10
-    SUMS = 11  # from here on, two doubles for each chunk: the sums of its losses and of its weights
+    SUMS = 11  # from here on, a double for each chunk
 
 
 @dataclass(frozen=True)

@@ -63,9 +63,9 @@ class Block(Emitter):
         return [b.load(slot) for slot in slots]
 
     def emit(self) -> list[Register]:
-        """Compute and store the block. Return its loss, its weight, and a bit for each row to redo."""
+        """Compute and store the block. Return its loss, and a bit for each row to redo."""
         b, program = self.builder, self.program
-        self.weight, weight_sum = self._load_weight()
+        self.weight = self._load_weight()
         self.compute_rows()
         for array, nodes in ((Job.LOSS, [program.loss]), (Job.GRADIENT, program.gradient)):
             with b.if_then(self.present(array)):
@@ -73,7 +73,7 @@ class Block(Emitter):
         redo = I64(0)
         if program.redo is not None:
             redo = b.zext(b.bitcast(self.registers[program.redo.number], ir.IntType(self.lanes)), I64)
-        return [self.over_rows(self.registers[program.loss.number]), weight_sum, redo]
+        return [self.over_rows(self.registers[program.loss.number]), redo]
 
     def instruction(self, node: Node, args: list[Register], cell: Cell) -> Register:
         b, op = self.builder, node.op
@@ -97,9 +97,12 @@ class Block(Emitter):
     def _input(self, node: Node, cell: Cell) -> Register:
         b = self.builder
         if node.op == "weight":
-            return self.weight
+            return self.convert(self.weight, self.scalar)
+        if node.op == "counted":
+            return b.fcmp_unordered("!=", self.weight, self.constant(0.0, self.weight.type.element))
         if node.op == "scale":
-            return self.splat(b.fdiv(self.scalar(1), b.sitofp(self.job[Job.DIVISOR], self.scalar)))
+            scale = b.fdiv(DOUBLE(1), b.bitcast(self.job[Job.DIVISOR], DOUBLE))
+            return self.splat(b.fptrunc(scale, self.scalar))
         if node.op == "count":
             return self.splat(b.sitofp(self.job[Job.WIDTH], self.scalar))
         if node.op == "position":
@@ -117,18 +120,17 @@ class Block(Emitter):
             return b.uitofp(b.fcmp_unordered("!=", stored, self.convert(value, DOUBLE)), value.type)
         return value
 
-    def _load_weight(self) -> tuple[Register, Register]:
-        b = self.builder
+    def _load_weight(self) -> Register:
+        b, stored = self.builder, self.stored[Job.WEIGHT]
         if not self.plan.weighted:
-            return self.constant(1.0), DOUBLE(0)
-        weight = cgutils.alloca_once_value(b, self.constant(1.0))
+            return self.constant(1.0)
+        weight = cgutils.alloca_once_value(b, self.constant(1.0, stored))
         with b.if_then(self.present(Job.WEIGHT)):
-            b.store(self.convert(self.load(Job.WEIGHT, 0), self.scalar), weight)
+            b.store(self.load(Job.WEIGHT, 0), weight)
         with b.if_then(self.present(Job.MASK)):
             kept = b.icmp_unsigned("!=", self.load(Job.MASK, 0), self.constant(0, I8))
-            b.store(b.select(kept, b.load(weight), self.constant(0.0)), weight)
-        # Redone rows were counted by the fast pass, so the driver ignores this sum for them.
-        return b.load(weight), self.over_rows(b.load(weight))
+            b.store(b.select(kept, b.load(weight), self.constant(0.0, stored)), weight)
+        return b.load(weight)
 
     def present(self, array: Job) -> Register:
         return self.builder.icmp_unsigned("!=", self.job[array], I64(0))

@@ -147,6 +147,8 @@ class _Writer(Emitter):
                 return f"{args[0]}.to(tl.int32).to({self.real})"
             case "weight":
                 return f"share.to({self.real})"
+            case "counted":
+                return "share != 0"
             case "scale":
                 return f"{self.constant(1.0)} / tl.full({self.shape}, divisor, tl.int64).to({self.real})"
             case "count":
