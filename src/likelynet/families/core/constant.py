@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from likelynet.families.core.family import Family
-from likelynet.families.core.loss import exposed, family_loss
+from likelynet.families.core.loss import exposed
 from likelynet.families.core.validation import as_tensor, check_data
+from likelynet.kernels import loss_and_gradient
 from likelynet.numerics.descent import quasi_newton
 
 _SEARCH_RADIUS = 8.0  # around the guess, in raw units: a constant target has no finite optimum
@@ -70,10 +71,10 @@ def row_gradients(
     family: Family, raw: Tensor, target: Tensor, exposure: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """Each row's loss and gradient under one constant prediction."""
-    with torch.inference_mode(False), torch.enable_grad():
-        rows = raw.repeat(len(target), 1).requires_grad_()
-        losses = family_loss(family, rows, target.clone(), reduction="none", exposure=exposure)
-        return losses.detach(), torch.autograd.grad(losses.sum(), rows)[0]
+    with torch.inference_mode(False):
+        rows = raw.repeat(len(target), 1)
+        rows = rows if exposure is None else exposed(family, rows, exposure)
+        return loss_and_gradient(family, rows, target.clone(), None)
 
 
 def _improve(

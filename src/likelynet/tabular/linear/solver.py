@@ -45,7 +45,8 @@ def orthonormal(matrix: Tensor, names: list[str], weight: Tensor) -> tuple[Tenso
         )
         raise FitError(f"the terms {', '.join(involved)} {problem}; drop one of them from the formula")
     back = vectors / values.sqrt() / size.unsqueeze(-1)
-    return matrix @ back, back
+    # Stored by columns, so that weighting its rows vectorises.
+    return (back.T @ matrix.T).T, back
 
 
 class Problem:
@@ -62,6 +63,12 @@ class Problem:
         ends = itertools.accumulate((len(block.names) for block in blocks), initial=0)
         self.spans = [slice(*span) for span in itertools.pairwise(ends)]
         self.back = torch.block_diag(*(block.back for block in blocks))
+        self.shares, self.mean_weight = weight / weight.sum(), weight.mean().item()
+        outputs = family.outputs * (offset.shape[1] // len(family.outputs))
+        has_units = [
+            output.unit in ("location", "scale") and output.activation != "exp" for output in outputs
+        ]
+        self._largest_units = offset.new_tensor([math.inf if own else 1.0 for own in has_units])
 
     def raw(self, point: Tensor) -> Tensor:
         raw = self.offset.clone()
@@ -73,12 +80,12 @@ class Problem:
         """The coefficients nearest to the best constant prediction, and that prediction."""
         rows = torch.from_numpy(evenly(np.arange(len(self.target)), 50_000))
         data = (self.target[rows], self.weight[rows], None if exposure is None else exposure[rows])
-        constant, shares = best_constant(self.family, *data, tolerance=1e-4), self.weight / self.weight.sum()
+        constant = best_constant(self.family, *data, tolerance=1e-4)
         wanted = self.family.identified(constant) - self.offset
         if exposure is not None:
             wanted[:, self.family.log_mean_outputs] += exposure.log().unsqueeze(-1)
         return torch.cat(
-            [(shares * wanted[:, block.output]) @ block.matrix for block in self.blocks]
+            [(self.shares * wanted[:, block.output]) @ block.matrix for block in self.blocks]
         ), constant
 
     def at(self, raw: Tensor) -> tuple[float, Tensor]:
@@ -91,31 +98,33 @@ class Problem:
 
     def units(self, gradient: Tensor) -> Tensor:
         """For each raw output, a change that matters: about one row's standard error."""
-        outputs = self.family.outputs * (gradient.shape[1] // len(self.family.outputs))
-        has_units = torch.tensor(
-            [output.unit in ("location", "scale") and output.activation != "exp" for output in outputs]
-        )
-        error = (self.weight @ gradient.square() / self.weight.sum()).rsqrt().nan_to_num(1, 1)
-        return torch.where(has_units, error, error.clamp(max=1))
+        error = (self.shares @ gradient.square()).rsqrt().nan_to_num(1, 1)
+        return error.minimum(self._largest_units)
 
     def sandwiched(self, row_matrix: Callable[[int], Tensor]) -> Tensor:
         """Σ weight × Xᵀ M X over rows, where `row_matrix(k)` gives row k of each row's matrix M."""
         result = self.back.new_zeros(self.back.shape)
         for i, (block, span) in enumerate(zip(self.blocks, self.spans, strict=True)):
-            entries = row_matrix(block.output) * self.weight.unsqueeze(-1)
+            entries = row_matrix(block.output)
             for other, other_span in zip(self.blocks[i:], self.spans[i:], strict=True):
-                result[span, other_span] = block.matrix.T @ (other.matrix * entries[:, other.output, None])
-                result[other_span, span] = result[span, other_span].T.clone()
+                part = (other.matrix.T * (self.weight * entries[:, other.output])) @ block.matrix
+                result[other_span, span], result[span, other_span] = part, part.T
         return result
 
-    def hessian(self, raw: Tensor, gradient: Tensor) -> Tensor:
-        """By central differences of the exact gradient, which leave about nine digits."""
+    def hessian(self, raw: Tensor, gradient: Tensor, units: Tensor, *, rough: bool) -> Tensor:
+        """By differences of the exact gradient. Central ones leave about nine digits, and `rough` ones six."""
         if not self.family.is_smooth:
             return self.outer_products(gradient)
-        steps = torch.diag(3e-5 * self.units(gradient))
-        return self.sandwiched(
-            lambda k: (self.at(raw + steps[k])[1] - self.at(raw - steps[k])[1]) / (2 * steps[k, k])
-        )
+
+        def moved(k: int, step: float) -> Tensor:
+            shifted = raw.clone()
+            shifted[:, k] += step
+            return loss_and_gradient(self.family, shifted, self.target, None)[1]
+
+        steps = (units * (1e-6 if rough else 3e-5)).tolist()
+        if rough:
+            return self.sandwiched(lambda k: (moved(k, steps[k]) - gradient) / steps[k])
+        return self.sandwiched(lambda k: (moved(k, steps[k]) - moved(k, -steps[k])) / (2 * steps[k]))
 
     def outer_products(self, gradient: Tensor) -> Tensor:
         return self.sandwiched(lambda k: gradient * gradient[:, k, None])
@@ -126,15 +135,16 @@ class Problem:
         (loss, gradient), drifting, largest, refresh = self.at(raw), 0, math.inf, True
         for _ in range(_MOST_STEPS):
             if refresh:
-                hessian = self.hessian(raw, gradient)
+                units, rough = self.units(gradient), largest > 1e-3
+                hessian = self.hessian(raw, gradient, units, rough=rough)
                 if not (math.isfinite(loss) and hessian.isfinite().all()):
                     break
-                (inverse, is_peak), units = _descending_inverse(hessian), self.units(gradient)
+                inverse, is_peak = _descending_inverse(hessian)
             slope = self.total(gradient)
             step = -inverse @ slope
-            change, gain = self.raw(point + step) - raw, -(slope @ step).item() / self.weight.mean().item()
+            change, gain = self.raw(point + step) - raw, -(slope @ step).item() / self.mean_weight
             previous, largest = largest, (change / units).abs().max().item()
-            if refresh and is_peak and gain < _FLAT and largest < 1e-6:
+            if refresh and not rough and is_peak and gain < _FLAT and largest < 1e-6:
                 return point + step, hessian
             # A Hessian costs many gradients, so it is kept while short steps keep shrinking, until the last.
             refresh = not (is_peak and 3e-6 < largest < min(1.0, 0.25 * previous))
@@ -144,9 +154,12 @@ class Problem:
                 raise self._runs_away(step)
             for length in min(1, 20 / max(largest, 1e-300)) * 0.5 ** np.arange(40.0):
                 trial = self.at(raw + length * change)
-                if trial[0] <= loss + 1e-14 * (abs(loss) + self.weight.sum().item()) * self.family.is_smooth:
+                if (
+                    trial[0]
+                    <= loss + 1e-14 * (abs(loss) + len(raw) * self.mean_weight) * self.family.is_smooth
+                ):
                     break
-            stalled = not trial[0] < loss - 10 * _FLAT * self.weight.mean().item()
+            stalled = not trial[0] < loss - 10 * _FLAT * self.mean_weight
             if not self.family.is_smooth and stalled and gain < 0.1 + 10 * len(point) ** 2 / len(raw):
                 return point, hessian  # at a kink the gradient never vanishes
             point, raw, (loss, gradient) = point + length * step, raw + length * change, trial
