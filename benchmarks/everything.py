@@ -222,7 +222,7 @@ def peers(options, predict_rows=100_000):
             many = X_test.sample(predict_rows, replace=True, random_state=0)
             yield Result(
                 f"predict, {task.name}, {predict_rows:,} rows",
-                once(model.predict, many)[0],
+                min(once(model.predict, many)[0] for _ in range(3)),
                 "NGBoost",
                 times["ngboost predict"],
             )

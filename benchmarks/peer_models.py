@@ -92,9 +92,10 @@ def time_task(task, predict_rows):
         times["lightgbmlss"], model = seconds(fit_lightgbmlss, task.kind, X, y)
     if predict_rows:
         many = X_test.sample(predict_rows, replace=True, random_state=0).reset_index(drop=True)
-        times["ngboost predict"] = seconds(
-            booster.predict, as_numbers(many), max_iter=booster.best_val_loss_itr
-        )[0]
+        times["ngboost predict"] = min(
+            seconds(booster.predict, as_numbers(many), max_iter=booster.best_val_loss_itr)[0]
+            for _ in range(3)
+        )
         times["lightgbmlss quantiles"] = seconds(model.predict, many, "quantiles", quantiles=[0.05, 0.95])[0]
     return times
 

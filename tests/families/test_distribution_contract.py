@@ -85,6 +85,12 @@ def test_quantiles_invert_both_tails(row, kind, members):
         assert (sign * (tail(x - step) - LEVELS) < 1e-6 * LEVELS + 1e-14)[representable].all()
 
 
+@over_families(lambda family: family.is_symmetric)
+def test_a_symmetric_family_has_its_first_output_as_mean(row):
+    distribution = predict(row, "typical")
+    torch.testing.assert_close(distribution.mean, distribution.raw[..., 0])
+
+
 @MEMBERS
 @pytest.mark.parametrize("kind", ["typical", "sharp"])
 @over_families(is_scalar)

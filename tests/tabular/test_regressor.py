@@ -24,6 +24,13 @@ def fast(family="normal", **options):
     return ln.Regressor(family, "fast", **options)
 
 
+@pytest.mark.parametrize("family", ["student_t", "gumbel"])
+def test_predict_is_the_mean_of_the_distribution(family):
+    X, y = numeric_table()
+    model = fast(family).fit(X, 40 + 7 * y)
+    np.testing.assert_allclose(model.predict(X), model.predict_distribution(X).mean, rtol=1e-12)
+
+
 def test_it_comes_close_to_the_true_distribution(fitted):
     model, X, y, score = fitted
     truth = stats.gamma(8, scale=np.exp(score) / 8).logpdf(y).mean()

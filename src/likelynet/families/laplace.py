@@ -41,6 +41,7 @@ class Laplace(LocationScaleFamily):
     """
 
     name = "laplace"
+    is_symmetric = True
     law_type = LaplaceLaw
     has_log_tails = True
     is_smooth = False

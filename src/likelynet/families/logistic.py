@@ -40,6 +40,7 @@ class Logistic(LocationScaleFamily):
     """
 
     name = "logistic"
+    is_symmetric = True
     law_type = LogisticLaw
     has_log_tails = True
     derivation = Derivation(

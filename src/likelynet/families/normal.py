@@ -50,6 +50,7 @@ class Normal(LocationScaleFamily):
     """
 
     name = "normal"
+    is_symmetric = True
     law_type = NormalLaw
     guess_is_best = True
     has_log_tails = True

@@ -73,6 +73,7 @@ class StudentT(LocationScaleFamily):
     """
 
     name = "student_t"
+    is_symmetric = True
     outputs = (*LOC_AND_SCALE, Output("df", "2 + softplus"))
     law_type = StudentTLaw
     shape_guess = (math.log(math.expm1(3.0)),)

@@ -317,10 +317,13 @@ class NetworkModel(Model):
             return torch.from_numpy(self.constant_).expand(table.rows, 1, -1), self._exposure(
                 table, positions
             )
+        outputs = self._outputs(table, positions)
+        return self.family_.in_units(outputs.double(), self.units_), self._exposure(table, positions)
+
+    def _outputs(self, table: Table, positions: np.ndarray) -> Tensor:
         if self.network_.gates.device.type != torch.device(self.device).type:
             self.network_.to(self.device)
-        outputs = self.network_.predict(torch.from_numpy(self.features_.transform(table, positions)))
-        return self.family_.in_units(outputs.double(), self.units_), self._exposure(table, positions)
+        return self.network_.predict(torch.from_numpy(self.features_.transform(table, positions)))
 
 
 def _group_codes(groups: Any, rows: int, kept: np.ndarray) -> np.ndarray:

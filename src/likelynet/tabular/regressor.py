@@ -11,6 +11,8 @@ from torch import Tensor
 from likelynet.tabular import targets
 from likelynet.tabular.estimator import Model, NetworkModel
 from likelynet.tabular.fitting.procedure import Choice
+from likelynet.tabular.inputs.table import Table
+from likelynet.tabular.settings import plain_torch
 
 
 class NumericModel(RegressorMixin, Model):
@@ -18,13 +20,16 @@ class NumericModel(RegressorMixin, Model):
 
     def predict(self, X: Any) -> np.ndarray:
         """The mean of each row's distribution."""
-        mean = self.predict_distribution(X).mean
+        mean = self._mean(X)
         if not np.isfinite(mean).all():
             raise ValueError(
                 f"under {self.family_.name}, {np.sum(~np.isfinite(mean))} of {mean.size} means do not exist; "
                 "use the median instead: predict_quantiles(X, 0.5)"
             )
         return mean
+
+    def _mean(self, X: Any) -> np.ndarray:
+        return self.predict_distribution(X).mean
 
     def predict_quantiles(self, X: Any, quantiles: Any = (0.05, 0.5, 0.95)) -> np.ndarray:
         """(rows, quantiles), or (rows,) for a single number. Several targets add an axis before the last."""
@@ -118,6 +123,16 @@ class Regressor(NumericModel, NetworkModel):
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
+
+    def _mean(self, X: Any) -> np.ndarray:
+        self._require_fitted()
+        if not self.family_.is_symmetric:
+            return super()._mean(X)
+        # Activating the other outputs would take a quarter of the time.
+        with plain_torch():
+            table = Table(X)
+            centres = self._outputs(table, self._positions(table))[..., 0].double()
+            return self.family_.outputs[0].in_units(centres.mean(-1), self.units_).numpy()
 
     def _choose(self, y: Any, weight: np.ndarray) -> tuple[Tensor, Choice]:
         target = targets.as_numbers(y, len(weight))

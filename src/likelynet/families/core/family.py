@@ -95,6 +95,7 @@ class Family:
 
     cellwise = False
     is_ordered = True
+    is_symmetric = False  # about its first raw output, which is then its mean
     allows_missing = False
     has_slow_tails = False  # whether each value of its CDF is a long sum
     is_smooth = True  # whether the loss has second derivatives
