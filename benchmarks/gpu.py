@@ -1,6 +1,7 @@
 """On a GPU: losses beside `torch.distributions`, their peak memory, and a million-row fit beside two CPU cores."""
 
 import functools
+import os
 import time
 
 import numpy as np
@@ -61,6 +62,7 @@ def fit():
 
 
 if __name__ == "__main__":
+    os.environ["LIKELYNET_GPU_KERNELS"] = "1"
     print(torch.cuda.get_device_name(), "with PyTorch", torch.__version__)
     losses()
     fit()

@@ -7,8 +7,16 @@ from family_table import errors, is_scalar, loss_and_gradient, over_families, wi
 from tables import mixed_table
 
 import likelynet as ln
+from likelynet.kernels import dispatch
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.fixture(autouse=True, params=["0", "1"], ids=["tensors", "kernels"])
+def route(request, monkeypatch):
+    monkeypatch.setenv("LIKELYNET_GPU_KERNELS", request.param)
+    dispatch._triton_works.cache_clear()
+    return request.param
 
 
 @over_families()
@@ -71,7 +79,9 @@ def test_second_derivatives():
 
 
 @pytest.mark.skipif(torch.cuda.is_available() and torch.cuda.mem_get_info()[0] < 24e9, reason="needs 24 GB")
-def test_offsets_past_two_billion():
+def test_offsets_past_two_billion(route):
+    if route == "0":
+        pytest.skip("as float64 tensors, this would need hundreds of gigabytes")
     raw = torch.zeros(2**30 + 16, 2, dtype=torch.bfloat16, device="cuda")
     raw[-1, 0] = 3
     losses = ln.nll(
