@@ -129,8 +129,12 @@ def _run_kernel(raw: Tensor, call: Call, with_gradient: bool) -> tuple[Tensor, T
     width = raw.shape[-1]
     rows = raw.numel() // width
     target_width = target.shape[-1] if target.ndim == raw.ndim else 1
-    weighted = weight is not None or mask is not None
-    kernel = _cpu_kernel(formula, width, target_width, raw.dtype is _DOUBLE, data_dtype is _DOUBLE, weighted)
+    if weight is not None or mask is not None:
+        weights = "summed" if reduction == "mean" else "optional"
+    else:
+        # A kernel without weights is a tenth quicker, which is worth compiling only for a network's own loss.
+        weights = "optional" if reduction == "none" or raw.dtype is _DOUBLE else "none"
+    kernel = _cpu_kernel(formula, width, target_width, raw.dtype is _DOUBLE, data_dtype is _DOUBLE, weights)
     losses = raw.new_empty(raw.shape[:-1]) if reduction == "none" else None
     gradient = torch.empty_like(raw) if with_gradient else None
     loss = kernel.run(raw, target, weight, mask, losses, gradient, width, rows, reduction == "mean")

@@ -20,7 +20,7 @@ _BLOCK_RESULT = types.Tuple((types.float64, types.int64))
 def compile_plan(plan: Plan) -> tuple[str, bytes]:
     """The name and object code of a C function that works on a `Job` until no chunk is left."""
     fast_block, exact_block = _block_intrinsics(plan)
-    has_fast, weighted = plan.fast is not None, plan.weighted
+    has_fast, sums_weights = plan.fast is not None, plan.weights == "summed"
     data = types.float64 if plan.data_is_double else types.float32
     fast_rows, exact_rows = plan.fast_rows, plan.exact_rows
 
@@ -34,7 +34,7 @@ def compile_plan(plan: Plan) -> tuple[str, bytes]:
                 return
             row, stop = chunk * chunk_rows, min(rows, (chunk + 1) * chunk_rows)
             total = 0.0
-            if weighted and not job[Job.RAW.value]:
+            if sums_weights and not job[Job.RAW.value]:
                 weights, mask = (
                     _pointer(job[Job.WEIGHT.value], data),
                     _pointer(job[Job.MASK.value], types.int8),

@@ -15,7 +15,7 @@ import llvmlite.binding as llvm
 import torch
 
 from likelynet.kernels.cache import cached
-from likelynet.kernels.cpu.plan import Job, Plan
+from likelynet.kernels.cpu.plan import Job, Plan, Weights
 from likelynet.kernels.cpu.threads import run_on_threads
 from likelynet.kernels.formula import Formula, trace_both
 
@@ -106,11 +106,11 @@ def cpu_kernel(
     target_width: int,
     raw_is_double: bool,
     data_is_double: bool,
-    weighted: bool,
+    weights: Weights,
 ) -> CpuKernel:
     programs = trace_both(formula, raw_width, target_width, raw_is_double, narrowed=data_is_double)
     vector_floats = 16 if llvm.get_host_cpu_features().get("avx512f") else 8
-    plan = Plan(*programs, raw_is_double, data_is_double, weighted, vector_floats)
+    plan = Plan(*programs, raw_is_double, data_is_double, weights, vector_floats)
     return _loaded.get(repr(plan)) or _loaded.setdefault(repr(plan), CpuKernel(plan))
 
 

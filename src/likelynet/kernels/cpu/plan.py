@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Literal
 
 from likelynet.kernels.formula import Program
 from likelynet.numerics.graph import ANY_WIDTH
 
 CELL_LANES = 16
+
+Weights = Literal["none", "optional", "summed"]
+"""Whether a kernel looks for weights and a mask, and whether it can also add them up."""
 
 
 class Job(IntEnum):
@@ -37,7 +41,7 @@ class Plan:
     target_width: int
     raw_is_double: bool
     data_is_double: bool  # target and weight
-    weighted: bool  # by weights, a mask or both
+    weights: Weights
     vector_floats: int  # how many single-precision numbers the processor's vectors hold
 
     @property

@@ -122,7 +122,7 @@ class Block(Emitter):
 
     def _load_weight(self) -> Register:
         b, stored = self.builder, self.stored[Job.WEIGHT]
-        if not self.plan.weighted:
+        if self.plan.weights == "none":
             return self.constant(1.0)
         weight = cgutils.alloca_once_value(b, self.constant(1.0, stored))
         with b.if_then(self.present(Job.WEIGHT)):
