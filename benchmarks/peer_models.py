@@ -3,6 +3,7 @@
 LightGBMLSS pins older libraries, so this runs in an environment of its own, and prints its times as JSON.
 """
 
+import contextlib
 import json
 import sys
 import time
@@ -18,7 +19,7 @@ from lightgbmlss.model import LightGBMLSS
 from ngboost import distns
 from tasks import read_tasks
 
-CAP_SECONDS = 60
+CAP_SECONDS, ATTEMPTS = 60, 5
 RATE, ROUNDS, PATIENCE = 0.05, 2000, 30
 NGBOOST = {"real": "Normal", "proportion": "Beta", "positive": "LogNormal", "count": "NegativeBinomial"}
 LSS = {**NGBOOST, "real": "Gaussian"}
@@ -53,7 +54,7 @@ def fit_ngboost(kind, X, y):
 
     try:
         return model.fit(*held_out(as_numbers(X), y), early_stopping_rounds=PATIENCE, val_loss_monitor=capped)
-    except (TimeoutError, ValueError):  # its negative binomial can diverge; the time until then is counted
+    except TimeoutError:
         return model
 
 
@@ -87,7 +88,11 @@ def seconds(function, *arguments, **options):
 def time_task(task, predict_rows):
     X, y, X_test, _ = task.split(0)
     times = {}
-    times["ngboost"], booster = seconds(fit_ngboost, task.kind, X, y)
+    for _ in range(ATTEMPTS):
+        # Its trees are not seeded, and its negative binomial sometimes diverges. Such a fit has no time.
+        with contextlib.suppress(ValueError):
+            times["ngboost"], booster = seconds(fit_ngboost, task.kind, X, y)
+            break
     if not task.is_classification:
         times["lightgbmlss"], model = seconds(fit_lightgbmlss, task.kind, X, y)
     if predict_rows:
