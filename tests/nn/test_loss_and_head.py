@@ -87,6 +87,25 @@ def test_a_weighted_mean_ignores_the_unit_of_the_weights(unit, dtype):
     )
 
 
+@pytest.mark.parametrize(("family", "width", "lowest"), [("poisson", 1, 2**25), ("bernoulli", 40, 0)])
+def test_integer_targets_keep_every_digit(family, width, lowest):
+    generator = torch.Generator().manual_seed(0)
+    raw = 1e-4 * torch.randn(200, width, generator=generator) + torch.tensor(lowest + 1.0).log()
+    target = lowest + torch.randint(2, (200, width), generator=generator)
+    got, want = (ln.nll(family, raw.requires_grad_(), t, reduction="sum") for t in (target, target.double()))
+    assert got == want
+    assert torch.equal(gradient(got, raw), gradient(want, raw))
+
+
+def test_a_gradient_of_millions_of_cells():
+    raw = torch.randn(4200, 1001, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    target = torch.arange(4200) % 1001
+    for _ in range(2):
+        ln.nll("categorical", raw, target, reduction="sum").backward()
+    want = gradient(torch.nn.functional.cross_entropy(raw, target, reduction="sum"), raw)
+    torch.testing.assert_close(raw.grad, 2 * want)
+
+
 def test_weighting_after_the_loss_and_a_reused_input():
     source, target = beta_data(3)
     source.requires_grad_()

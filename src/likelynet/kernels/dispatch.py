@@ -6,6 +6,7 @@ import os
 import shutil
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
@@ -16,6 +17,7 @@ from likelynet.kernels.tensors import run_on_tensors
 _PLAIN = (Tensor, torch.nn.Parameter)
 _FLOAT, _DOUBLE = torch.float32, torch.float64
 _CPU = torch.device("cpu")
+_HUGE_CELLS = 2**22  # from about here, each allocation is fresh memory from the system
 
 
 def evaluate(
@@ -125,7 +127,8 @@ def _run_kernel(raw: Tensor, call: Call, with_gradient: bool) -> tuple[Tensor, T
         weight = weight.to(data_dtype).contiguous()
     if mask is not None:
         mask = mask.contiguous()
-    target = (target if target.dtype is data_dtype else target.to(data_dtype)).contiguous()
+    is_long = target.dtype is torch.int64
+    target = (target if is_long or target.dtype is data_dtype else target.type(data_dtype)).contiguous()
     width = raw.shape[-1]
     rows = raw.numel() // width
     target_width = target.shape[-1] if target.ndim == raw.ndim else 1
@@ -134,9 +137,12 @@ def _run_kernel(raw: Tensor, call: Call, with_gradient: bool) -> tuple[Tensor, T
     else:
         # A kernel without weights is a tenth quicker, which is worth compiling only for a network's own loss.
         weights = "optional" if reduction == "none" or raw.dtype is _DOUBLE else "none"
-    kernel = _cpu_kernel(formula, width, target_width, raw.dtype is _DOUBLE, data_dtype is _DOUBLE, weights)
+    kernel = _cpu_kernel(
+        formula, width, target_width, raw.dtype is _DOUBLE, data_dtype is _DOUBLE, is_long, weights
+    )
     losses = raw.new_empty(raw.shape[:-1]) if reduction == "none" else None
-    gradient = torch.empty_like(raw) if with_gradient else None
+    allocate = torch.empty_like if rows * width < _HUGE_CELLS else _empty_on_huge_pages
+    gradient = allocate(raw) if with_gradient else None
     loss = kernel.run(raw, target, weight, mask, losses, gradient, width, rows, reduction == "mean")
     if loss != loss:
         formula.check(width, target.reshape(rows, -1), weight, mask)
@@ -147,6 +153,11 @@ def _run_kernel(raw: Tensor, call: Call, with_gradient: bool) -> tuple[Tensor, T
         torch.scalar_tensor(loss, dtype=raw.dtype, device=_CPU) if abs(loss) < 3e38 else raw.new_tensor(loss)
     )
     return value, gradient, None
+
+
+def _empty_on_huge_pages(like: Tensor) -> Tensor:
+    """NumPy asks Linux for huge pages and PyTorch does not. Faulting small ones in costs more than a loss."""
+    return torch.from_numpy(np.empty(like.shape, np.float64 if like.dtype is _DOUBLE else np.float32))
 
 
 def _cpu_kernel(*specialisation: Any) -> Any:

@@ -106,11 +106,12 @@ def cpu_kernel(
     target_width: int,
     raw_is_double: bool,
     data_is_double: bool,
+    target_is_long: bool,
     weights: Weights,
 ) -> CpuKernel:
     programs = trace_both(formula, raw_width, target_width, raw_is_double, narrowed=data_is_double)
     vector_floats = 16 if llvm.get_host_cpu_features().get("avx512f") else 8
-    plan = Plan(*programs, raw_is_double, data_is_double, weights, vector_floats)
+    plan = Plan(*programs, raw_is_double, data_is_double, target_is_long, weights, vector_floats)
     return _loaded.get(repr(plan)) or _loaded.setdefault(repr(plan), CpuKernel(plan))
 
 

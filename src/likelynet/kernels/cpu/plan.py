@@ -41,6 +41,7 @@ class Plan:
     target_width: int
     raw_is_double: bool
     data_is_double: bool  # target and weight
+    target_is_long: bool  # in place of double, as class indices and counts usually come
     weights: Weights
     vector_floats: int  # how many single-precision numbers the processor's vectors hold
 

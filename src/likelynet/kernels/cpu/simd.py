@@ -33,8 +33,8 @@ class Block(Emitter):
         self.scalar = FLOAT if program.single else DOUBLE
         self.types = {"real": self.scalar, "bits": I32 if program.single else I64, "flag": I1}
         raw, data = (DOUBLE if double else FLOAT for double in (plan.raw_is_double, plan.data_is_double))
-        self.stored = {Job.RAW: raw, Job.LOSS: raw, Job.GRADIENT: raw, Job.TARGET: data, Job.WEIGHT: data}
-        self.stored[Job.MASK] = I8
+        self.stored = {Job.RAW: raw, Job.LOSS: raw, Job.GRADIENT: raw, Job.WEIGHT: data, Job.MASK: I8}
+        self.stored[Job.TARGET] = I64 if plan.target_is_long else data
         self.widths = {Job.RAW: plan.raw_width, Job.GRADIENT: plan.raw_width, Job.TARGET: plan.target_width}
 
     def load(self, array: Job, cell: Cell) -> Register:
@@ -117,7 +117,8 @@ class Block(Emitter):
         stored = self.load(Job.RAW if array == "raw" else Job.TARGET, column)
         value = self.convert(stored, self.scalar)
         if array == "target_rounding":
-            return b.uitofp(b.fcmp_unordered("!=", stored, self.convert(value, DOUBLE)), value.type)
+            before, after = self.convert(stored, DOUBLE), self.convert(value, DOUBLE)
+            return b.uitofp(b.fcmp_unordered("!=", before, after), value.type)
         return value
 
     def _load_weight(self) -> Register:
@@ -152,6 +153,8 @@ class Block(Emitter):
     def convert(self, vector: Register, element: ir.Type) -> Register:
         if vector.type.element == element:
             return vector
+        if vector.type.element == I64:
+            return self.builder.sitofp(vector, self.vector(element))
         return (self.builder.fpext if element == DOUBLE else self.builder.fptrunc)(
             vector, self.vector(element)
         )
