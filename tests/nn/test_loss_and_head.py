@@ -97,6 +97,18 @@ def test_integer_targets_keep_every_digit(family, width, lowest):
     assert torch.equal(gradient(got, raw), gradient(want, raw))
 
 
+def test_a_weighted_mean_is_the_same_on_any_number_of_threads():
+    generator = torch.Generator().manual_seed(0)
+    raw = torch.randn(50_000, 2, generator=generator, requires_grad=True)
+    target, weight = 0.1 + 0.8 * torch.rand(2, 50_000, generator=generator)
+    results = []
+    for threads in (3, torch.get_num_threads()):
+        torch.set_num_threads(threads)
+        loss = ln.nll("beta", raw, target, weight, weight < 0.7)
+        results.append((loss, gradient(loss, raw)))
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
 def test_a_gradient_of_millions_of_cells():
     raw = torch.randn(4200, 1001, generator=torch.Generator().manual_seed(0), requires_grad=True)
     target = torch.arange(4200) % 1001
