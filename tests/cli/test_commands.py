@@ -2,6 +2,7 @@ import io
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -81,6 +82,16 @@ def test_options_reach_the_family(table, columns, options, family):
     result = predicted()
     assert ((result["lower"] <= result["median"]) & (result["median"] <= result["upper"])).sum() == 500
     assert json.loads(run("evaluate", "model", "data.csv", "--json").out)["skill"] > 0.05
+
+
+def test_the_report_is_on_the_family_that_is_saved(table):
+    # Zeros decide the family, and they are all among the rows that the report sets aside.
+    table[1]["share"][np.random.default_rng(0).permutation(500) % 5 == 0] = 0
+    save(table, "share")
+    fit("--target", "share", "--report", "report.html")
+    page, family = Path("report.html").read_text("utf-8"), ln.load("model").family_
+    assert family.derivation.loss_name in page
+    assert "The family of both" in page
 
 
 def test_kept_columns_are_untouched_and_may_be_features_too(table):

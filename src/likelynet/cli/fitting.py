@@ -8,6 +8,7 @@ import numpy as np
 from likelynet.cli.destinations import check_writable
 from likelynet.cli.jobs import FitRequest, Job, NetworkJob
 from likelynet.cli.terminal import print_lines
+from likelynet.tabular.estimator import Model
 from likelynet.tabular.fitting.team import Team, joined
 
 
@@ -27,9 +28,10 @@ def _fit_and_save(request: FitRequest, team: Team) -> None:
         from likelynet.cli.linear_job import LinearJob
 
         job = LinearJob(request, team)
-    if request.report is not None:
-        lines["Report"] = _write_report(job, request.report)
-    model = job.fit(job.table)
+    if request.report is None:
+        model = job.fit(job.table)
+    else:
+        model, lines["Report"] = _fit_and_report(job, request.report)
     if team.leads:
         model.roles_ = job.roles._asdict()
         model.save(request.out)
@@ -41,7 +43,7 @@ def _fit_and_save(request: FitRequest, team: Team) -> None:
         )
 
 
-def _write_report(job: Job, path: Path) -> str:
+def _fit_and_report(job: Job, path: Path) -> tuple[Model, str]:
     from likelynet.diagnostics.page import write_page
 
     table, roles = job.table, job.roles
@@ -53,14 +55,23 @@ def _write_report(job: Job, path: Path) -> str:
     aside = (
         np.random.default_rng(job.request.settings["random_state"]).permutation(groups.max() + 1) % 5 == 0
     )[groups]
-    test, model = table.filter(aside), job.fit(table.filter(~aside))
+    test, rest = table.filter(aside), table.filter(~aside)
+    trial, model = job.fit(rest), job.fit(table)
+    # A verdict on another family would say nothing about the saved model.
+    differs = False
+    if isinstance(job, NetworkJob) and (differs := trial.family_.name != model.family_.name):
+        job.settled = model.family_
+        trial = job.fit(rest)
     if not job.team.leads:
-        return ""
-    model.target_names_ = roles.targets
+        return model, ""
+    trial.target_names_ = roles.targets
     part = "A fifth of the rows" if job.split is None else "A fifth of a sample of the rows"
     note = (
         f"{part} ({test.height:,}) was set aside, and this page describes a model fitted to the rest. "
         "The saved model was then fitted again, to all the rows."
+    ) + " The family of both was chosen on all the rows." * differs
+    verdict = write_page(trial, test, job.target(test), path, roles.weights(test), note)
+    return (
+        model,
+        f"{path}: {part.lower()} was set aside for it, and the model then refitted to all\n{verdict}",
     )
-    verdict = write_page(model, test, job.target(test), path, roles.weights(test), note)
-    return f"{path}: {part.lower()} was set aside for it, and the model then refitted to all\n{verdict}"

@@ -13,6 +13,7 @@ from likelynet.cli.files.names import listed
 from likelynet.cli.roles import Roles, note_empty_targets
 from likelynet.cli.sampling import ROW, Split
 from likelynet.cli.terminal import progress_bar
+from likelynet.families import Family
 from likelynet.tabular import Classifier, Regressor
 from likelynet.tabular.estimator import Model
 from likelynet.tabular.fitting.checkpoint import Checkpoint
@@ -87,6 +88,8 @@ class Job:
 
 
 class NetworkJob(Job):
+    settled: Family | None = None  # by an earlier fit
+
     def __init__(self, request: FitRequest, team: Team) -> None:
         super().__init__(request, request.roles, team)
         self.read(may_stream=True)
@@ -101,7 +104,7 @@ class NetworkJob(Job):
     def model(self) -> Classifier | Regressor:
         if self.is_classification:
             return Classifier(self.family(), **self.request.settings)
-        return Regressor(self.family(), exposure=self.roles.exposure, **self.request.settings)
+        return Regressor(self.settled or self.family(), exposure=self.roles.exposure, **self.request.settings)
 
     def fit(self, table: pl.DataFrame) -> Model:
         roles, team = self.roles, self.team
