@@ -21,6 +21,6 @@ share = rng.beta(mean * precision, (1 - mean) * precision).round(4)
 table = pl.DataFrame(
     {"income": income.astype(int), "people": people, "age": age, "area": area, "food_share": share}
 )
-table.with_columns(pl.when(rng.random(ROWS) > 0.03).then("age")).write_csv(
+table.with_columns(age=pl.when(pl.Series(rng.random(ROWS) > 0.03)).then(pl.col("age"))).write_csv(
     Path(__file__).with_name("households.csv")
 )

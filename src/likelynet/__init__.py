@@ -3,45 +3,72 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from likelynet.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from likelynet import diagnostics, families
-    from likelynet.diagnostics import evaluate, plots, report
+    from likelynet.automatic import fit_table
+    from likelynet.data.messages import DataWarning
+    from likelynet.data.source import open_table
+    from likelynet.data.tidy import read_table, read_target
+    from likelynet.diagnostics import evaluate, plots, report, report_on_held_out
     from likelynet.families import family
     from likelynet.families.advice import explain, recommend
+    from likelynet.linear.glm import GLM
+    from likelynet.models.scorers import crps_scorer, nll_scorer
+    from likelynet.models.team import Team
     from likelynet.nn import Head, Loss, nll
-    from likelynet.tabular import Classifier, Regressor, crps_scorer, load, nll_scorer
-    from likelynet.tabular.linear.glm import GLM
+    from likelynet.storage.loading import load
+    from likelynet.tabular.classifier import Classifier
+    from likelynet.tabular.fitting.checkpoint import Checkpoint
+    from likelynet.tabular.regressor import Regressor
 
-__version__ = "0.1.0"
 __all__ = [
     "GLM",
+    "Checkpoint",
     "Classifier",
+    "DataWarning",
     "Head",
     "Loss",
     "Regressor",
+    "Team",
     "crps_scorer",
     "diagnostics",
     "evaluate",
     "explain",
     "families",
     "family",
+    "fit_table",
     "load",
     "nll",
     "nll_scorer",
+    "open_table",
     "plots",
+    "read_table",
+    "read_target",
     "recommend",
     "report",
+    "report_on_held_out",
 ]
 
 # Imported on first use: `likelynet --help` needs no PyTorch, and the PyTorch layer no scikit-learn.
 _HOMES = {
-    "diagnostics": ("evaluate", "report"),
+    "automatic": ("fit_table",),
+    "data.messages": ("DataWarning",),
+    "data.source": ("open_table",),
+    "data.tidy": ("read_table", "read_target"),
+    "diagnostics": ("evaluate", "report", "report_on_held_out"),
     "diagnostics.plots": (),
     "families": ("family",),
     "families.advice": ("explain", "recommend"),
+    "linear.glm": ("GLM",),
+    "models.scorers": ("crps_scorer", "nll_scorer"),
+    "models.team": ("Team",),
     "nn": ("Head", "Loss", "nll"),
-    "tabular": ("Classifier", "Regressor", "crps_scorer", "load", "nll_scorer"),
-    "tabular.linear.glm": ("GLM",),
+    "storage.loading": ("load",),
+    "tabular.classifier": ("Classifier",),
+    "tabular.fitting.checkpoint": ("Checkpoint",),
+    "tabular.regressor": ("Regressor",),
 }
 
 

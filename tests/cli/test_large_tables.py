@@ -16,11 +16,12 @@ from command_line import run
 from polars.testing import assert_frame_equal
 
 import likelynet as ln
-from likelynet.cli import sampling
-from likelynet.cli.files import ReadOptions, pieces, read_table
+from likelynet import read_table
+from likelynet.data import sampling
+from likelynet.data.files import file
 
 LIMITS = {"LARGE_CELLS": 1000, "LARGE_BYTES": 1000, "PIECE_CELLS": 12_000, "PIECE_BYTES": 40_000}
-SAMPLE = {"SAMPLE_CELLS": 1, "_FEWEST_ROWS": 3000}
+SAMPLE = {"SAMPLE_CELLS": 1, "FEWEST_SAMPLE_ROWS": 3000}
 
 
 @pytest.fixture
@@ -35,7 +36,7 @@ def table(tmp_path, monkeypatch):
 
 
 def lower_limits(monkeypatch):
-    for module, values in ((pieces, LIMITS), (sampling, SAMPLE)):
+    for module, values in ((file, LIMITS), (sampling, SAMPLE)):
         for name, value in values.items():
             monkeypatch.setattr(module, name, value)
 
@@ -54,9 +55,9 @@ def test_pieces_add_up_to_the_whole(table, monkeypatch, form):
     table[:7].write_parquet("part 1")
     table[7:].select(table.columns[::-1]).write_parquet("part 2", row_group_size=1000)
     source = "part *" if form == "parts" else "data"
-    whole = read_table(source, ReadOptions())
+    whole = read_table(source)
     lower_limits(monkeypatch)
-    assert_frame_equal(read_table(source, ReadOptions()), whole)
+    assert_frame_equal(read_table(source), whole)
 
 
 def test_a_stray_cell_far_down_is_named_and_leaves_no_output(table, monkeypatch):
@@ -114,9 +115,10 @@ def test_rare_targets_reach_the_sample(table, monkeypatch):
 
 RANK = f"""
 import os, pathlib
-from likelynet.cli import main, sampling
-from likelynet.cli.files import pieces
-vars(pieces).update({LIMITS})
+from likelynet.cli import main
+from likelynet.data import sampling
+from likelynet.data.files import file
+vars(file).update({LIMITS})
 vars(sampling).update({SAMPLE})
 pathlib.Path("rank " + os.environ["RANK"]).write_text(str(os.getpid()))
 main()

@@ -141,7 +141,7 @@ def test_the_command_line_sets_a_fifth_aside_and_refits(how, tmp_path, monkeypat
     X, score, rng = mixed_table(500)
     X.assign(y=score + rng.normal(size=500), label=np.where(score > 0, "up", "down")).to_csv("data.csv")
     assert (
-        "refitted to all"
+        "on a fifth of the rows"
         in run("fit", "data.csv", *how, "--out", "model", "--report", "report.html", "--preset", "fast").out
     )
     assert "A fifth of the rows (100) was set aside" in (tmp_path / "report.html").read_text("utf-8")

@@ -103,6 +103,6 @@ def test_a_model_from_the_gpu_is_as_good_and_opens_on_the_cpu(tmp_path):
     assert ln.nll_scorer(gpu, X[3000:], y[3000:]) == pytest.approx(
         ln.nll_scorer(cpu, X[3000:], y[3000:]), abs=0.01
     )
-    assert gpu.network_.gates.is_cuda
+    assert gpu.fitted_.network.gates.is_cuda
     gpu.save(tmp_path / "model")
     np.testing.assert_allclose(ln.load(tmp_path / "model").predict(X), gpu.predict(X), rtol=1e-5)

@@ -30,8 +30,8 @@ def test_pure_noise_gives_the_base_rates():
 def test_ordinal_follows_an_ordered_categorical():
     y = pd.Series(pd.cut(LATENT, [-np.inf, -1, 1, np.inf], labels=["low", "medium", "high"]))
     model = ln.Classifier("ordinal", "fast").fit(X, y)
-    assert model.classes_.tolist() == ["low", "medium", "high"]
-    assert np.corrcoef(model.predict_proba(X) @ [0, 1, 2], SCORE)[0, 1] > 0.9
+    assert model.classes_.tolist() == ["high", "low", "medium"]
+    assert np.corrcoef(model.predict_proba(X) @ [2, 0, 1], SCORE)[0, 1] > 0.9
 
 
 def test_many_classes():

@@ -67,9 +67,10 @@ def test_a_prediction_depends_on_its_own_row_alone(fitted):
 def test_interpolating_the_first_layer_equals_multiplying_by_it():
     X, score, rng = mixed_table(8000)
     model = fast().fit(X[["size", "age", "colour"]], score + rng.normal(size=8000))
-    channels = torch.randn(500, model.features_.n_channels) * torch.logspace(-2, 2, 500).unsqueeze(-1)
-    assert model.network_._lookup is not None
-    torch.testing.assert_close(model.network_.predict(channels), model.network_(channels).transpose(0, 1))
+    channels = torch.randn(500, model.fitted_.encoder.n_channels) * torch.logspace(-2, 2, 500).unsqueeze(-1)
+    network = model.fitted_.network
+    assert network._lookup is not None
+    torch.testing.assert_close(network.predict(channels), network(channels).transpose(0, 1))
 
 
 def test_unseen_categories_and_wild_values_give_finite_predictions(fitted):
@@ -82,7 +83,7 @@ def test_a_missing_or_mistyped_column_is_named(fitted):
     model, X, *_ = fitted
     with pytest.raises(ValueError, match=r"'size'.*did you mean 'sizes'"):
         model.predict(X.rename(columns={"size": "sizes"}))
-    with pytest.raises(ValueError, match="column 'age' must hold numbers, but has 'old' at position 0"):
+    with pytest.raises(ValueError, match=r"column 'age', the row at position 0: 'old'.* is not a number"):
         model.predict(X.assign(age="old"))
 
 
@@ -215,14 +216,18 @@ X10, Y10 = numeric_table(10)
         ({}, (X10[:2], Y10[:2]), "2 sample"),
         ({}, (X10, Y10, np.zeros(10)), "every sample_weight is zero"),
         ({}, (X10, Y10, -np.ones(10)), "10 of 10 weights are negative"),
-        ({}, (np.where(X10 > 1.3, np.inf, X10), Y10), "column 0 has 2 infinite values"),
+        (
+            {},
+            (np.where(X10 > 1.3, np.inf, X10), Y10),
+            "column 0, the row at position 2: 'inf'.*2 such",
+        ),
         ({}, (X10, np.append(Y10[1:], np.nan)), "1 of 10 targets are NaN"),
         ({}, (X10, np.append(Y10[1:], np.inf)), "1 of 10 targets are outside"),
         ({}, (X10, Y10[1:]), r"y has shape \(9,\)"),
         ({}, (X10, list("abcdefghij")), "use Classifier"),
         ({"family": "beta"}, (X10[:4], [0, 0.2, 0.7, 1]), "2 of 4 targets.*'inflated_beta'"),
-        ({"family": "normal", "exposure": 0}, (X10, Y10), "normal takes no exposure"),
-        ({"exposure": "years"}, (X10, abs(Y10)), "exposure names the column 'years'"),
+        ({"family": "normal", "exposure": 0}, (abs(X10), Y10), "normal takes no exposure"),
+        ({"exposure": "years"}, (X10, abs(Y10)), "exposure.*no column 'years'"),
         ({"preset": "quick"}, (X10, Y10), "not 'quick'"),
         ({"device": "gpu"}, (X10, Y10), "device='gpu'"),
     ],

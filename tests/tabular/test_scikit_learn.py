@@ -10,11 +10,10 @@ from tables import numeric_table
 
 import likelynet as ln
 
-EXPECTED_FAILURES = {
-    "check_sample_weight_equivalence_on_dense_data": (
-        "a repeated row is dealt into batches and held-out blocks twice, so the fits agree only statistically"
-    ),
-}
+EXPECTED_FAILURES = dict.fromkeys(
+    ["check_sample_weight_equivalence_on_dense_data", "check_sample_weight_equivalence_on_sparse_data"],
+    "a repeated row is dealt into batches and held-out blocks twice, so the fits agree only statistically",
+)
 
 
 @parametrize_with_checks(

@@ -1,11 +1,17 @@
-"""The commands and their options. Each imports its libraries when it runs, so that --help is quick."""
+"""The commands and their options. Each calls the public Python API, which loads on first use, so --help is quick."""
 
+import contextlib
+import sys
+import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-import likelynet
+import likelynet as ln
+from likelynet.cli.destinations import check_writable
+from likelynet.cli.printing import print_json, print_lines, print_model, progress_bar, warnings_as_notes
 
 app = typer.Typer(
     help="Assume a distribution for the target; get the activation, the loss and honest intervals.",
@@ -14,6 +20,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+_READING = ("separator", "decimal", "encoding", "date_order", "header_row", "sheet", "missing")
 
 
 def _option(help: str, metavar: str | None = None) -> Any:
@@ -47,9 +56,23 @@ def _names(given: list[str] | None) -> list[str]:
     return [name for text in given or () for name in ([text] if ", " in text else text.split(","))]
 
 
+def _families(text: str) -> str | list[str]:
+    names = [name.strip().lower().replace("-", "_") for name in text.split(",")]
+    return names if len(names) > 1 else names[0]
+
+
+@contextlib.contextmanager
+def _opened(data: str, given: dict[str, Any]) -> Iterator[Any]:
+    """The table, with the reading options among `given`. Meanwhile, messages speak of command-line options."""
+    from likelynet.data.messages import called_from
+
+    with called_from("command line"), warnings_as_notes(ln.DataWarning):
+        yield ln.open_table(data, **{name: given[name] for name in _READING})
+
+
 def _show_version(asked: bool) -> None:
     if asked:
-        print(likelynet.__version__)
+        print(ln.__version__)
         raise typer.Exit
 
 
@@ -89,11 +112,17 @@ def fit(
     bounds: Annotated[
         tuple[float, float] | None, _option("Limits that the target cannot pass.", "LOW HIGH")
     ] = None,
+    order: Annotated[
+        list[str] | None, _option("The classes of the target, from the lowest.", "LOW ... HIGH")
+    ] = None,
     group: Annotated[str | None, _option("Rows with one value here are held out together.", "COLUMN")] = None,
     categorical: Annotated[
         list[str] | None, _option("Columns whose numbers are only codes.", "COLUMN ...")
     ] = None,
     drop: Annotated[list[str] | None, _option("Columns to leave out.", "COLUMN ...")] = None,
+    validation: Annotated[
+        str | None, _option("A table on which to choose the family, stop training and calibrate.", "FILE")
+    ] = None,
     time_limit: Annotated[float | None, _option("Stop training after this long.", "SECONDS")] = None,
     device: Annotated[str, typer.Option(help="Where to train, such as cuda.", metavar="NAME")] = "cpu",
     checkpoint_every: Annotated[
@@ -108,29 +137,53 @@ def fit(
     missing: Missing = None,
 ) -> None:
     """Choose a family, train a model and save it."""
-    from likelynet.cli.files import ReadOptions
-    from likelynet.cli.fitting import FitRequest, run_fit
-    from likelynet.cli.roles import Roles
-
-    options = ReadOptions(separator, decimal, encoding, date_order, header_row, sheet, missing)
-    roles = Roles(target or [], weight, event, trials, exposure, group)
-    settings = {"preset": preset, "random_state": seed, "time_limit": time_limit, "device": device}
-    run_fit(
-        FitRequest(
-            data,
-            options,
-            out,
-            roles,
-            family,
-            bounds,
-            _names(categorical),
-            _names(drop),
-            settings,
-            report,
-            formula,
-            checkpoint_every,
-        )
-    )
+    given, started, lines = dict(locals()), time.monotonic(), {}
+    with _opened(data, given) as table, ln.Team.joined(device) as team:
+        if team.leads:
+            check_writable("--out", out, data, validation)
+            check_writable("--report", report, data, validation, out)
+        checkpoint = ln.Checkpoint(f"{out}.checkpoint", checkpoint_every)
+        with progress_bar(shown=team.leads) as progress:
+            model = ln.fit_table(
+                table,
+                target or (),
+                family=_families(family),
+                random_state=seed,
+                sample_weight=weight,
+                groups=group,
+                categorical=_names(categorical) or None,
+                drop=_names(drop) or None,
+                order=_names(order) if order and len(order) == 1 else order or None,
+                validation_data=validation,
+                checkpoint=checkpoint,
+                progress=progress,
+                team=team,
+                **{
+                    name: given[name]
+                    for name in (
+                        "formula",
+                        "preset",
+                        "exposure",
+                        "event",
+                        "trials",
+                        "bounds",
+                        "time_limit",
+                        "device",
+                    )
+                },
+            )
+            if team.leads:
+                model.save(out)
+                checkpoint.remove()
+            if report is not None:
+                verdict = ln.report_on_held_out(
+                    model, table, None, report, groups=group, progress=progress, team=team
+                )
+                lines["Report"] = f"{report}, from a copy of the model, on a fifth of the rows\n{verdict}"
+        if checkpoint.resumed_at:
+            lines["Resumed"] = f"from step {checkpoint.resumed_at:,} of an earlier run"
+        if team.leads:
+            print_model(model, lines | {"Saved": f"{out}, after {time.monotonic() - started:.1f} s"})
 
 
 @app.command()
@@ -153,11 +206,10 @@ def predict(
     missing: Missing = None,
 ) -> None:
     """Write each row's mean, median and interval, or its class and probabilities."""
-    from likelynet.cli.files import ReadOptions
-    from likelynet.cli.predicting import run_predict
-
-    options = ReadOptions(separator, decimal, encoding, date_order, header_row, sheet, missing)
-    run_predict(model, data, options, out, level, _names(keep))
+    given, fitted = dict(locals()), ln.load(model)
+    check_writable("--out", out, data, model)
+    with _opened(data, given) as table:
+        fitted.write_predictions(table, out, level, keep=_names(keep))
 
 
 @app.command()
@@ -181,20 +233,34 @@ def evaluate(
     missing: Missing = None,
 ) -> None:
     """Score a model on rows whose targets are known."""
-    from likelynet.cli.evaluating import run_evaluate
-    from likelynet.cli.files import ReadOptions
-    from likelynet.cli.roles import Roles
+    given, fitted = dict(locals()), ln.load(model)
+    with _opened(data, given) as table:
+        scores = ln.evaluate(fitted, table, target or None, weight, level=level, event=event, trials=trials)
+    print_json(scores) if as_json else print_lines(ln.diagnostics.score_lines(scores))
 
-    options = ReadOptions(separator, decimal, encoding, date_order, header_row, sheet, missing)
-    run_evaluate(model, data, options, Roles(target or [], weight, event, trials), level, as_json)
+
+@app.command()
+def info(model: ModelFile) -> None:
+    """Show a model's family and scores, and how it reads each column."""
+    fitted = ln.load(model)
+    print_model(
+        fitted, {"Model file": f"a {type(fitted).__name__}, in format version {fitted.format_version_}"}
+    )
+    print(f"\n{fitted.schema_}")
 
 
 @app.command()
 def export(model: ModelFile, out: Annotated[Path, _option("Where to write the graph.", "FILE.onnx")]) -> None:
     """Write a model as an ONNX graph, for serving without PyTorch."""
-    from likelynet.cli.predicting import run_export
-
-    run_export(model, out)
+    check_writable("--out", out, model)
+    if not hasattr(fitted := ln.load(model), "export_onnx"):
+        raise ValueError(
+            f"{model} is a GLM, and only networks are exported; `likelynet info` lists its coefficients"
+        )
+    outputs = fitted.export_onnx(out)
+    print(f"Wrote {out}, with the outputs {', '.join(outputs)}.")
+    if outputs[0].startswith("member_"):
+        print(f"The mean of {fitted.family_.name} has no closed form, so it is left out.", file=sys.stderr)
 
 
 @app.command()
@@ -210,14 +276,8 @@ def recommend(
     missing: Missing = None,
 ) -> None:
     """Guess the family, activation and loss from a target's values."""
-    from likelynet.cli.files import ReadOptions, read_table
-    from likelynet.cli.roles import Roles, note_empty_targets
-
-    options = ReadOptions(separator, decimal, encoding, date_order, header_row, sheet, missing)
-    table = read_table(data, options, only=target)
-    present = Roles(target).with_target(table)
-    note_empty_targets(table.height - present.height, present.height, target)
-    print(likelynet.recommend(present.to_numpy()))
+    with _opened(data, dict(locals())) as table:
+        print(ln.recommend(ln.read_target(table, target)))
 
 
 @app.command()
@@ -226,7 +286,7 @@ def explain(
 ) -> None:
     """Derive a family's activation and loss from its distribution, step by step."""
     if family is not None:
-        print(likelynet.explain(family))
+        print(ln.explain(family))
         return
-    for name in likelynet.families.available():
-        print(f"{name:33}{likelynet.family(name).derivation.suits}")
+    for name in ln.families.available():
+        print(f"{name:33}{ln.family(name).derivation.suits}")

@@ -3,18 +3,30 @@
 import os
 from typing import Any
 
-from likelynet.diagnostics.explanations import feature_effect, permutation_importance
+from likelynet.data.observations import Roles
+from likelynet.diagnostics.explanations import feature_effect, known_rows, permutation_importance
 from likelynet.diagnostics.scores import evaluate
+from likelynet.diagnostics.set_aside import report_on_held_out
 from likelynet.diagnostics.verdicts import Verdict, verdict
+from likelynet.diagnostics.wording import score_lines
 
-__all__ = ["Verdict", "evaluate", "feature_effect", "permutation_importance", "report", "verdict"]
+__all__ = [
+    "Verdict",
+    "evaluate",
+    "feature_effect",
+    "permutation_importance",
+    "report",
+    "report_on_held_out",
+    "score_lines",
+    "verdict",
+]
 
 
 def report(model: Any, X: Any, y: Any, path: str | os.PathLike[str], sample_weight: Any = None) -> Verdict:
     """Write one self-contained HTML page about a model on test rows, and return the verdict that opens it.
 
-    For a `GLM`, `y` may be None: the formula finds the target in X.
+    With None for y, the target is in the columns of X that it was fitted from.
     """
     from likelynet.diagnostics.page import write_page  # Matplotlib is slow to load
 
-    return write_page(model, X, y, path, sample_weight)
+    return write_page(model, *known_rows(model, X, Roles(y, sample_weight)), path)

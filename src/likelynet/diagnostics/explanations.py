@@ -1,14 +1,23 @@
 """What a model relies on, and how its predictions move with a feature. Neither says what causes the target."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from likelynet.tabular import targets
-from likelynet.tabular.inputs.features import evenly
-from likelynet.tabular.inputs.table import Key, Table
-from likelynet.tabular.scorers import unwrapped
+from likelynet.data.columns import as_numbers, read_labels, read_values, time_zone_of
+from likelynet.data.dataset import Dataset
+from likelynet.data.observations import Roles
+from likelynet.data.reading import find_inputs, read_features, source_for
+from likelynet.data.schema import Column
+from likelynet.data.source import as_source
+from likelynet.data.table import Key, Table
+from likelynet.data.tidy import converted
+from likelynet.models.model import Model
+from likelynet.models.predictions import Predictions
+from likelynet.models.scorers import unwrapped
+from likelynet.numerics.samples import evenly
 
 _GRID, _MOST_CATEGORIES = 15, 12
 
@@ -36,31 +45,49 @@ class Effect:
     classes: list[Any]
 
 
+def known_rows(model: Any, X: Any, roles: Roles) -> tuple[Table, Dataset]:
+    """The rows that count: as they were given, and as the model, which may be inside a Pipeline, reads them."""
+    inner, data = unwrapped(model, X)
+    dataset = inner.read(data, roles)
+    return dataset.observed.table if data is X else as_source(X).whole.take(dataset.observed.kept), dataset
+
+
+def _predict(model: Any, table: Table) -> Predictions:
+    """Without warnings, as these rows are made up."""
+    inner, data = unwrapped(model, table if isinstance(model, Model) else table.native)
+    features = read_features(inner.schema_, as_source(data).whole)
+    inner.fitted_.check_features(features)
+    return inner.fitted_.predictions(features)
+
+
 def permutation_importance(
     model: Any, X: Any, y: Any, sample_weight: Any = None, *, rows: int = 3000, random_state: Any = 0
 ) -> list[Importance]:
     """The most important feature first, from at most `rows` rows. Features that copy each other share the credit."""
-    table = Table(X)
-    weight, rng = targets.as_weights(sample_weight, table.rows), np.random.default_rng(random_state)
-    inner = unwrapped(model, table.take(np.arange(1)))[0]
-    target = inner.encode_target(y, table.rows)
+    return importances(model, *known_rows(model, X, Roles(y, sample_weight)), rows, random_state)
 
-    def losses(data: Any, at: np.ndarray) -> np.ndarray:
-        return -inner.predict_distribution(unwrapped(model, data)[1]).log_prob(target[at])
 
+def importances(model: Any, table: Table, dataset: Dataset, rows: int, random_state: Any) -> list[Importance]:
+    rng, is_bare = np.random.default_rng(random_state), isinstance(model, Model)
+    columns = sorted(set(find_inputs(model.schema_, table))) if is_bare else range(table.width)
     # Each column costs a pass over all columns, so wide tables get fewer rows.
-    sample = evenly(np.flatnonzero(weight), max(min(rows, 20_000_000 // table.width**2), min(rows, 100)))
-    sample = sample[np.isfinite(losses(table.take(sample), sample))]
-    base, shares = losses(table.take(sample), sample), weight[sample] / weight[sample].sum()
-    read = inner.input_columns() if inner is model and table.names and inner.has_column_names else None
-    found = []
-    names: list[Any] = list(table.names or range(table.width))
-    for column, name in enumerate(names):
-        if read is None or name in read:
-            rise = losses(table.take(sample, column, rng.permutation(sample)), sample) - base
-            found.append(
-                Importance(name, float(shares @ rise), float(np.linalg.norm(shares * (rise - shares @ rise))))
-            )
+    sample = evenly(np.arange(table.rows), max(min(rows, 20_000_000 // table.width**2), min(rows, 100)))
+    table, target = (
+        converted(model.schema_, table.take(sample)) if is_bare else table.take(sample),
+        dataset.target[sample],
+    )
+    base = -_predict(model, table).log_prob(target)
+    usable = np.flatnonzero(np.isfinite(base))
+    shares, found = dataset.weight[sample][usable] / dataset.weight[sample][usable].sum(), []
+    for column in columns:
+        rise = (
+            -_predict(model, table.mixed(usable, column, rng.permutation(usable))).log_prob(target[usable])
+            - base[usable]
+        )
+        name = column if table.keys is None else table.keys[column]
+        found.append(
+            Importance(name, float(shares @ rise), float(np.linalg.norm(shares * (rise - shares @ rise))))
+        )
     return sorted(found, key=lambda one: -one.nll_increase)
 
 
@@ -68,21 +95,22 @@ def feature_effect(
     model: Any, X: Any, feature: Key, quantiles: tuple[float, ...] = (0.05, 0.5, 0.95), *, rows: int = 100
 ) -> Effect:
     """The partial dependence of the mean, the standard deviation and some quantiles on one feature."""
-    table = Table(X)
+    is_bare = isinstance(model, Model)
+    table = (source_for(model.schema_, X) if is_bare else as_source(X)).whole
     column, sample = table.position(feature, "feature"), evenly(np.arange(table.rows), rows)
-    donors, values = _typical_rows(table, column)
-    inner, data = unwrapped(
-        model, table.take(np.tile(sample, len(donors)), column, np.repeat(donors, len(sample)))
+    known = dict(zip(find_inputs(model.schema_, table), model.schema_.needed, strict=True)) if is_bare else {}
+    donors, values = _typical_rows(table, column, known.get(column, Column(table.names[column])))
+    predictions = _predict(
+        model, table.mixed(np.tile(sample, len(donors)), column, np.repeat(donors, len(sample)))
     )
-    predictions = inner.predict_distribution(data)
+    inner = unwrapped(model, table.take(slice(1)).native)[0]
 
     def averaged(per_row: np.ndarray) -> np.ndarray:
         return per_row.reshape(len(donors), len(sample), *per_row.shape[1:]).mean(1)
 
     if inner.predicts_classes:
-        return Effect(
-            feature, values, averaged(inner.probabilities(predictions)), None, {}, inner.classes_.tolist()
-        )
+        probabilities = inner.fitted_.probabilities(predictions)[:, list(inner.schema_.target.ranks)]
+        return Effect(feature, values, averaged(probabilities), None, {}, inner.classes_.tolist())
     levels = quantiles if predictions.family.is_ordered else ()
     return Effect(
         feature,
@@ -94,23 +122,24 @@ def feature_effect(
     )
 
 
-def _typical_rows(table: Table, column: int) -> tuple[np.ndarray, list[Any]]:
+def _typical_rows(table: Table, position: int, column: Column) -> tuple[np.ndarray, list[Any]]:
     """Rows whose values span the column, and those values. Taking them from rows keeps the column's type."""
-    kind = table.kind(column)
-    if kind == "category":
-        labels, codes = table.categories(column)
-        distinct, first, counts = np.unique(codes, return_index=True, return_counts=True)
+    with table.naming(table.describe(position)):
+        column, cells = read_values(table.cells(position), column, table)
+    if column.kind == "label":
+        labels, index = read_labels(cells, column, table, merge_codes=False)
+        _, first, counts = np.unique(index, return_index=True, return_counts=True)
         common = np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]
-        shown = np.asarray(table.column(column), dtype=object)
-        return first[common], [
-            "(missing)" if labels[distinct[k]] is None else str(shown[first[k]]) for k in common
-        ]
-    numbers = table.days(column) if kind == "date" else table.numbers([column])[:, 0]
+        shown = np.asarray(table.native_column(position), dtype=object)
+        return first[common], ["(missing)" if labels[k] is None else str(shown[first[k]]) for k in common]
+    numbers = as_numbers(
+        cells, dataclasses.replace(column, time_zone=column.time_zone or time_zone_of(cells))
+    )
     order = np.argsort(numbers)[: np.sum(~np.isnan(numbers))]
     if not len(order):
-        raise ValueError(f"{table.describe(column)} is missing on every row")
+        raise ValueError(f"{table.describe(position)} is missing on every row")
     picks = order[np.linspace(0.02 * len(order), 0.98 * len(order) - 1, _GRID).round().astype(int).clip(0)]
     values, first = np.unique(numbers[picks], return_index=True)
     return picks[first], list(
         (values * 86_400).astype("datetime64[s]")
-    ) if kind == "date" else values.tolist()
+    ) if column.kind == "date" else values.tolist()

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from likelynet.data.observations import as_weights
 from likelynet.families.core.predictive import Predictive
 from likelynet.families.core.validation import as_tensor, refuse_rows
-from likelynet.tabular.inputs.features import evenly
-from likelynet.tabular.predictions import Predictions
-from likelynet.tabular.targets import as_weights
+from likelynet.models.predictions import Predictions
+from likelynet.numerics.samples import evenly
 
 
 def as_predictions(distribution: Predictions | Predictive) -> Predictions:

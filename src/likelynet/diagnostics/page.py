@@ -10,21 +10,20 @@ from typing import Any, NamedTuple
 
 import jinja2
 import matplotlib
-import numpy as np
 from matplotlib.figure import Figure
 
 from likelynet.atomic import replacing
+from likelynet.data.dataset import Dataset
+from likelynet.data.table import Table
 from likelynet.diagnostics import plots
-from likelynet.diagnostics.explanations import feature_effect, permutation_importance
+from likelynet.diagnostics.explanations import feature_effect, importances
 from likelynet.diagnostics.outcomes import Outcomes
 from likelynet.diagnostics.plots.style import SIZE
 from likelynet.diagnostics.scores import Tally
 from likelynet.diagnostics.verdicts import Verdict, judge
 from likelynet.diagnostics.wording import score_lines
-from likelynet.tabular import targets
-from likelynet.tabular.estimator import Model
-from likelynet.tabular.inputs.table import Table
-from likelynet.tabular.scorers import unwrapped
+from likelynet.models.model import Model
+from likelynet.models.scorers import unwrapped
 
 _DETAILED_ROWS, _DETAILED_ROWS_OF_A_SERIES = 3000, 200
 _EFFECTS = 4
@@ -37,15 +36,15 @@ class Picture(NamedTuple):
 
 
 def write_page(
-    model: Any, X: Any, y: Any, path: str | os.PathLike[str], sample_weight: Any = None, note: str = ""
+    model: Any, table: Table, dataset: Dataset, path: str | os.PathLike[str], note: str = ""
 ) -> Verdict:
-    inner, data = unwrapped(model, X)
-    y = inner.target_in(X) if y is None and hasattr(inner, "target_in") else y
+    """`table` and `dataset` are the same rows, as `known_rows` gives them."""
+    inner = unwrapped(model, table.take(slice(1)).native)[0]
     with replacing(path) as partial:
         detailed = _DETAILED_ROWS_OF_A_SERIES if inner.family_.has_slow_tails else _DETAILED_ROWS
         tally = Tally(inner, detailed_rows=detailed)
-        outcomes = tally.add(data, y, sample_weight)
-        verdict, name = judge(outcomes), ", ".join(getattr(inner, "target_names_", ["the target"]))
+        outcomes = tally.add(dataset)
+        verdict, name = judge(outcomes), ", ".join(inner.schema_.target.names) or "the target"
         if len(outcomes) > detailed and not inner.predicts_classes:
             note += f" CRPS, pinball loss, RMSE, width and coverage are from {detailed:,} of the rows."
         template = resources.files(__package__).joinpath("report.html").read_text("utf-8")
@@ -62,7 +61,7 @@ def write_page(
                 sections={
                     "Is the distribution right?": list(_checks(inner, outcomes, name)),
                     "What does the model rely on?": list(
-                        _explanations(model, X, y, sample_weight, outcomes, name)
+                        _explanations(model, table, dataset, outcomes, name)
                     ),
                     "How was it fitted?": list(_fitting(inner)),
                 },
@@ -91,7 +90,7 @@ def _checks(model: Model, outcomes: Outcomes, name: str) -> Iterator[Picture]:
         caption = (
             "Points on the diagonal mean that the probabilities can be taken at their word. Bars show chance."
         )
-        yield _picture(caption, plots.reliability, outcomes, classes=model.classes_)
+        yield _picture(caption, plots.reliability, outcomes, classes=model.schema_.target.ranked_classes)
         return
     if not outcomes.has_quantiles:
         return
@@ -131,26 +130,24 @@ def _checks(model: Model, outcomes: Outcomes, name: str) -> Iterator[Picture]:
 
 
 def _explanations(
-    model: Any, X: Any, y: Any, sample_weight: Any, outcomes: Outcomes, name: str
+    model: Any, table: Table, dataset: Dataset, outcomes: Outcomes, name: str
 ) -> Iterator[Picture]:
-    importances = permutation_importance(model, X, y, sample_weight, rows=2000)
+    ranked = importances(model, table, dataset, 2000, 0)
     yield _picture(
         "How much worse the predictions get, in nats per row, when a feature is shuffled.",
         plots.importance,
-        importances,
+        ranked,
     )
     if outcomes.predictions.family.allows_missing:
         return
     rows = 10 if outcomes.predictions.family.has_slow_tails else 60
-    table = Table(X)
-    counted = table.take(np.flatnonzero(targets.as_weights(sample_weight, table.rows)))
-    for one in importances[:_EFFECTS]:
+    for one in ranked[:_EFFECTS]:
         if one.nll_increase > 2 * one.standard_error:
             caption = "The prediction with this feature set to each value, averaged over rows. It need not be a cause."
             yield _picture(
                 caption,
                 plots.effect,
-                feature_effect(model, counted, one.feature, rows=rows),
+                feature_effect(model, table, one.feature, rows=rows),
                 name=name.split(", ")[0],
             )
 

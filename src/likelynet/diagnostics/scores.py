@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from likelynet.data.dataset import Dataset
+from likelynet.data.observations import Roles
 from likelynet.diagnostics.outcomes import Outcomes
-from likelynet.tabular import targets
-from likelynet.tabular.estimator import Model
-from likelynet.tabular.scorers import unwrapped
+from likelynet.models.model import Model
+from likelynet.models.scorers import unwrapped
 
 PINBALL_LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
 _CALIBRATION_BINS = 10
@@ -17,17 +18,28 @@ _EXAMPLES = 5
 
 
 def evaluate(
-    model: Any, X: Any, y: Any = None, sample_weight: Any = None, *, level: float = 0.9
+    model: Any,
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    level: float = 0.9,
+    event: Any = None,
+    trials: Any = None,
 ) -> dict[str, Any]:
     """Scores of a fitted model, or of a Pipeline that ends in one. `docs/diagnostics.md` defines each.
+
+    The arguments are as for `fit`. Without y, the target is in the columns of X that it was fitted from, and so
+    are its weight, event and trials. A large file is then read in pieces.
 
     Rows whose target is outside the family's support make `nll` infinite; they are counted and named, and
     `nll_inside_support` is the mean without them.
     """
     model, X = unwrapped(model, X)
-    y = model.target_in(X) if y is None and hasattr(model, "target_in") else y
     tally = Tally(model, level)
-    tally.add(X, y, sample_weight)
+    for dataset in model.read_pieces(X, Roles(y, sample_weight, None, event, trials)):
+        for rows in model.fitted_.blocks(dataset.rows):
+            tally.add(dataset.take(np.arange(dataset.rows)[rows]))
     return tally.scores()
 
 
@@ -35,39 +47,38 @@ class Tally:
     """Scores summed over any number of pieces of a table. Those that need quantiles may be held to a sample."""
 
     def __init__(self, model: Model, level: float = 0.9, detailed_rows: int = sys.maxsize) -> None:
-        if not 0 < level < 1:
-            raise ValueError(f"level must be between 0 and 1, such as 0.9; got {level!r}")
         self.model, self.level, self.detailed_rows = model, level, detailed_rows
+        self.tail = model._fitted.interval_tail(level)
         self.sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
         self.bins = np.zeros(_CALIBRATION_BINS)
         self.rows = self.outside = 0
         self.examples: list[dict[str, Any]] = []
 
-    def add(self, X: Any, y: Any, sample_weight: Any = None, positions: np.ndarray | None = None) -> Outcomes:
-        """`positions` are the numbers by which to name these rows."""
-        model, whole = self.model, self.model.predict_distribution(X)
-        outcomes = Outcomes.of(whole, model.encode_target(y, len(whole)), sample_weight)
-        kept, target, weight = (
-            np.flatnonzero(targets.as_weights(sample_weight, len(whole))),
-            outcomes.target,
-            outcomes.weight,
-        )
-        outside = ~outcomes.predictions.distribution.support.check(target).numpy()
-        for row in kept[outside][: _EXAMPLES - len(self.examples)]:
-            self.examples.append(
-                {
-                    "row": int(row if positions is None else positions[row]),
-                    "value": np.asarray(y)[[row]].tolist()[0],
-                }
+    def add(self, dataset: Dataset) -> Outcomes:
+        model, fitted, observed = self.model, self.model.fitted_, dataset.observed
+        if not fitted.family.allows_missing and (missing := np.isnan(dataset.target).any(1)).any():
+            raise ValueError(
+                f"{missing.sum()} of {dataset.rows} targets are NaN, such as the one in "
+                f"{observed.table.describe_row(int(missing.argmax()))}. Drop those rows."
             )
-        self.rows, self.outside = self.rows + len(kept), self.outside + int(outside.sum())
+        outcomes = Outcomes.of(fitted.predictions(dataset.features), dataset.target, dataset.weight)
+        target, weight = outcomes.target, outcomes.weight
+        outside = ~outcomes.predictions.distribution.support.check(target).numpy()
+        for row in np.flatnonzero(outside)[: _EXAMPLES - len(self.examples)]:
+            self.examples.append(
+                {"row": int(observed.table.row_numbers[row]), "value": observed.y[[row]].tolist()[0]}
+            )
+        self.rows, self.outside = self.rows + dataset.rows, self.outside + int(outside.sum())
         self._record("nll", -outcomes.predictions.log_prob(target), weight * ~outside)
         self._record(
-            "constant_nll", -model.constant_distribution(X)[kept].log_prob(target), weight * ~outside
+            "constant_nll", -fitted.constant_predictions(dataset.features).log_prob(target), weight * ~outside
         )
         if model.predicts_classes:
             self._add_classes(
-                model.probabilities(outcomes.predictions), target.numpy(), weight, model.multilabel_
+                fitted.probabilities(outcomes.predictions),
+                target.numpy(),
+                weight,
+                fitted.schema.target.form == "flags",
             )
         elif outcomes.has_quantiles:
             distance = np.abs(outcomes.pit - 0.5)
@@ -114,7 +125,7 @@ class Tally:
             outcomes.value,
             outcomes.weight,
         )
-        tail = self.model.interval_tail(self.level)
+        tail = self.tail
         lower, upper = predictions.icdf(tail), predictions.isf(tail)
         known = {round(tail, 12): lower, round(1 - tail, 12): upper}
         self._record("width", upper - lower, weight)

@@ -11,7 +11,7 @@ import numpy as np
 
 from likelynet.diagnostics.outcomes import Outcomes
 from likelynet.families.candidates import Symptom, remedy_for
-from likelynet.tabular.classifier import takes_classes
+from likelynet.models.choice import takes_classes
 
 _ERRORS = 3.3  # one chance in 1,000 for each of about ten checks
 _FEW_ROWS = 100

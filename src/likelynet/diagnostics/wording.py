@@ -13,6 +13,7 @@ _NAMES = {
 
 
 def score_lines(scores: dict[str, Any]) -> dict[str, str]:
+    """What `evaluate` returned, as a label and a sentence for each score."""
     lines = {
         "Family": scores["family"],
         "Rows": f"{scores['rows']:,}",

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from likelynet.families.core.family import Family
+from likelynet.families.core.supports import NAMED_SUPPORTS
 
 _by_name: dict[str, Family] = {}
 _by_class: dict[str, type[Family]] = {}
@@ -23,6 +24,7 @@ def register(exports: dict[str, Any]) -> None:
             _by_class[kind.__name__] = kind
             if isinstance(vars(kind).get("name"), str):
                 _by_name[vars(kind)["name"]] = kind()
+    NAMED_SUPPORTS.update((name, own.support) for name, own in _by_name.items())
 
 
 def available() -> list[str]:

@@ -2,8 +2,9 @@
 
 import functools
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,6 +13,8 @@ from likelynet.tabular.lookup import Lookup
 
 _BLOCK = 64  # rows are padded to this, so that no row's arithmetic depends on its neighbours
 _CACHE_ROWS = 1024
+
+Layers = list[tuple[Tensor, Tensor]]
 
 
 class Shape(NamedTuple):
@@ -49,26 +52,34 @@ class Ensemble(nn.Module):
             self.weights[layer].normal_(0, deviation, generator=generator)
             self.biases[layer].normal_(0, 0.3 if layer else 0.15, generator=generator)
 
-    def layers(self) -> list[tuple[Tensor, Tensor]]:
+    def layers(self) -> Layers:
         # Gating the weights, not the inputs, spares the backward pass a product as large as the forward one.
         first, *others = self.weights
         gated = first * self.gates.index_select(1, self.basis.gate).unsqueeze(1)
         return list(zip([gated, *others], self.biases, strict=True))
 
-    def forward(self, channels: Tensor, layers: list[tuple[Tensor, Tensor]] | None = None) -> Tensor:
+    def forward(self, channels: Tensor, layers: Layers | None = None, lookup: Lookup | None = None) -> Tensor:
+        """Training, prediction and export all run this. `lookup` is a quicker way to the same first layer."""
         # Rows run along the last axis, which makes the first layer one large product and the last a wide one.
-        inputs, ((weight, bias), *later) = self.basis(channels).mT, layers or self.layers()
-        if inputs.ndim == 2:
-            hidden = torch.addmm(bias.flatten(0, 1), weight.flatten(0, 1), inputs).unflatten(
-                0, bias.shape[:2]
-            )
+        (weight, bias), *later = layers or self.layers()
+        if channels.ndim == 3:
+            hidden = torch.baddbmm(bias, weight, self.basis(channels).mT)
+        elif lookup is None:
+            hidden = torch.addmm(bias.flatten(0, 1), weight.flatten(0, 1), self.basis(channels).mT)
         else:
-            hidden = torch.baddbmm(bias, weight, inputs)
-        return _later_layers(hidden, later)
+            hidden = lookup(channels).mT
+        hidden = hidden if hidden.ndim == 3 else hidden.unflatten(0, bias.shape[:2])
+        for weight, bias in later:
+            hidden = torch.baddbmm(bias, weight, nn.functional.silu(hidden, inplace=not hidden.requires_grad))
+        return hidden.mT
+
+    def limited(self, outputs: Tensor) -> Tensor:
+        """What `forward` gave, as (rows, members, outputs) within the `limits`."""
+        return outputs.transpose(0, 1).clamp(*self.limits)
 
     @functools.cached_property
     def _lookup(self) -> Lookup | None:
-        """For `predict`, which comes only after training."""
+        """For `predict` on the CPU, which comes only after training."""
         weight, bias = self.layers()[0]
         return Lookup(self.basis, weight.flatten(0, 1), bias) if Lookup.pays_for(self.basis) else None
 
@@ -77,24 +88,29 @@ class Ensemble(nn.Module):
         """Outputs as (rows, members, outputs), on the CPU."""
         rows, layers, device = len(channels), self.layers(), self.gates.device
         result = torch.empty(rows, self.shape.members, self.shape.outputs)
-        step = _CACHE_ROWS if device.type == "cpu" else 2**16
+        step, lookup = (_CACHE_ROWS, self._lookup) if device.type == "cpu" else (2**16, None)
         for start in range(0, rows, step):
             block = channels[start : start + step].to(device)
             padded = nn.functional.pad(block, (0, 0, 0, -len(block) % _BLOCK))
-            if device.type == "cpu" and self._lookup is not None:
-                hidden = nn.functional.silu(self._lookup(padded), inplace=True).unflatten(
-                    1, (self.shape.members, -1)
-                )
-                outputs = _later_layers(
-                    torch.baddbmm(layers[1][1], layers[1][0], hidden.permute(1, 2, 0)), layers[2:]
-                )
-            else:
-                outputs = self(padded, layers)
-            result[start : start + step] = outputs[:, : len(block)].transpose(0, 1)
-        return result.clamp_(*self.limits.cpu())
+            result[start : start + step] = self.limited(self(padded, layers, lookup))[: len(block)]
+        return result
 
+    def _asdict(self) -> dict[str, Any]:
+        """Its fields in a model file."""
+        return {
+            "shape": self.shape,
+            "tensors": {name: own.cpu().numpy() for name, own in self.state_dict().items()},
+        }
 
-def _later_layers(hidden: Tensor, layers: list[tuple[Tensor, Tensor]]) -> Tensor:
-    for weight, bias in layers:
-        hidden = torch.baddbmm(bias, weight, nn.functional.silu(hidden, inplace=not hidden.requires_grad))
-    return hidden.mT
+    @staticmethod
+    def restored(shape: Shape, tensors: dict[str, np.ndarray]) -> "Ensemble":
+        """Nothing is allocated from the stated shape: the tensors must match it, and take its place."""
+        if not 0 < shape.depth < len(tensors):
+            raise ValueError(f"a depth of {shape.depth}")
+        with torch.device("meta"):
+            network = Ensemble(shape)
+        for name, own in network.state_dict().items():
+            if torch.from_numpy(tensors[name]).dtype != own.dtype or not np.isfinite(tensors[name]).all():
+                raise ValueError(f"the values of {name}")
+        network.load_state_dict({name: torch.from_numpy(own) for name, own in tensors.items()}, assign=True)
+        return network.requires_grad_(False)

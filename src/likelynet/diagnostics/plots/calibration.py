@@ -10,7 +10,7 @@ from scipy import special
 from likelynet.diagnostics.outcomes import Outcomes
 from likelynet.diagnostics.plots.style import BAND, BLUE, GREEN, LINE, ORANGE, PINK, as_text, axes, finish
 from likelynet.diagnostics.verdicts import calibration_bins
-from likelynet.tabular.inputs.features import weighted_quantiles
+from likelynet.numerics.samples import weighted_quantiles
 
 _MOST_BARS = 30
 _ROOTOGRAM_ROWS = 4000
@@ -89,6 +89,8 @@ def reliability(distribution: Any, y: Any = None, ax: Axes | None = None, *, cla
 
     `y` holds class indices or, given `classes` (a classifier's `classes_`), labels.
     """
+    if classes is not None:
+        classes = getattr(distribution, "classes", None) or classes  # a model's own are in the family's order
     if classes is not None and y is not None and np.ndim(y) == 1:
         index = {label: k for k, label in enumerate(list(classes))}
         y = [index.get(label, -1) for label in np.asarray(y).tolist()]

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from likelynet.diagnostics.outcomes import Outcomes, as_predictions
 from likelynet.diagnostics.plots.style import BLUE, GREY, ORANGE, as_text, axes, finish
-from likelynet.tabular.predictions import Predictions
+from likelynet.models.predictions import Predictions
 
 _MOST_STEMS = 80
 

@@ -12,14 +12,13 @@ import torch
 from torch import Tensor
 
 from likelynet.families.core.outputs import Output
+from likelynet.families.core.predictive import Predictive
 from likelynet.families.core.supports import Support
 from likelynet.families.core.units import Units
+from likelynet.families.core.validation import check_data
 from likelynet.families.laws import Law
 from likelynet.numerics.columns import Columns, Value
 from likelynet.numerics.tails import Tails
-
-if TYPE_CHECKING:
-    from likelynet.families.core.predictive import Predictive
 
 
 class Derivation(NamedTuple):
@@ -179,8 +178,6 @@ class Family:
 
         With `members=True`, `raw` is (..., members, n_outputs), and this is the members' equal-weight mixture.
         """
-        from likelynet.families.core.predictive import Predictive
-
         return Predictive(self, raw, exposure=exposure, trials=trials, members=members)
 
     def sample(self, raw: Tensor, generator: torch.Generator | None, trials: Tensor | None = None) -> Tensor:
@@ -236,8 +233,6 @@ class Family:
         return self.support.placeholder(columns)
 
     def check(self, width: int, target: Tensor, weight: Tensor | None, mask: Tensor | None) -> None:
-        from likelynet.families.core.validation import check_data
-
         check_data(self, width, target, weight, mask)
 
 

@@ -1,12 +1,13 @@
 """The loss of any family, from arguments as users give them."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from likelynet.families.core.family import Family
 from likelynet.families.core.validation import (
     as_tensor,
     check_target_shape,
@@ -15,6 +16,9 @@ from likelynet.families.core.validation import (
     refuse_rows,
 )
 from likelynet.kernels import Reduction, can_inspect, evaluate, widest_dtype
+
+if TYPE_CHECKING:
+    from likelynet.families.core.family import Family
 
 
 def check_reduction(reduction: str) -> None:

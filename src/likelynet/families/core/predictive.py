@@ -1,20 +1,24 @@
 """A family's prediction as a PyTorch distribution."""
 
+from __future__ import annotations
+
 import functools
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints
 
-from likelynet.families.core.family import Family
 from likelynet.families.core.loss import exposed
 from likelynet.families.core.supports import Interval
 from likelynet.families.core.validation import as_tensor, check_width, per_row
 from likelynet.families.laws import Law
 from likelynet.kernels import evaluate
 from likelynet.numerics.columns import TensorColumns
+
+if TYPE_CHECKING:
+    from likelynet.families.core.family import Family
 
 
 class Predictive(Distribution):
@@ -42,7 +46,7 @@ class Predictive(Distribution):
     def __repr__(self) -> str:
         return f"Predictive({self.family.name}, batch_shape={tuple(self.batch_shape)})"
 
-    def expand(self, batch_shape: Any, _instance: None = None) -> "Predictive":
+    def expand(self, batch_shape: Any, _instance: None = None) -> Predictive:
         rows = (*batch_shape, *self.raw.shape[len(self.batch_shape) : -1])
         trials = None if self.trials is None else self.trials.expand(rows)
         expanded = self.family.distribution(self.raw.expand(*rows, -1), trials=trials, members=self.members)

@@ -147,6 +147,9 @@ def is_class_index(index: Value, raw: Columns) -> Value:
     return (index >= 0) & (index < raw.count) & (floor(index) == index)
 
 
+NAMED_SUPPORTS: dict[str, Support] = {}
+"""That of each family that has a name, for an error to suggest one. The registry fills it."""
+
 REAL = Interval("any real number")
 POSITIVE = Interval("numbers above 0", 0.0, wider=("zero_inflated_gamma", "normal"))
 PROPORTION = Interval(

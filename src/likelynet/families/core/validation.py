@@ -1,13 +1,19 @@
 """Errors for targets, weights and shapes that a family cannot take."""
 
+from __future__ import annotations
+
 import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from likelynet.families.core.family import Family
-from likelynet.families.core.supports import Interval
+from likelynet.families.core.supports import NAMED_SUPPORTS, Interval
 from likelynet.numerics.columns import TensorColumns
+
+if TYPE_CHECKING:
+    from likelynet.families.core.family import Family
 
 
 def check_width(family: Family, raw: Tensor) -> None:
@@ -71,8 +77,17 @@ def as_tensor(name: str, values: object, device: torch.device | None = None) -> 
     return torch.from_numpy(array).to(device)
 
 
+def _at_position(row: int) -> str:
+    return f"at position {row}"
+
+
 def check_data(
-    family: Family, width: int, target: Tensor, weight: Tensor | None = None, mask: Tensor | None = None
+    family: Family,
+    width: int,
+    target: Tensor,
+    weight: Tensor | None = None,
+    mask: Tensor | None = None,
+    where: Callable[[int], str] = _at_position,
 ) -> None:
     """Raise an error that counts the offending rows, shows one and names a remedy. `target` is (rows, columns)."""
     kept = torch.ones(len(target), dtype=torch.bool) if mask is None else mask.flatten().cpu()
@@ -85,21 +100,27 @@ def check_data(
     outside = kept & ~_accepted(family, width, target)
     missing = outside & target.isnan().any(-1) & (not family.allows_missing)
     refuse_rows(
-        missing, target, "targets are NaN", "Drop those rows, or leave them out with a mask or weight 0."
+        missing,
+        target,
+        "targets are NaN",
+        "Drop those rows, or leave them out with a mask or weight 0.",
+        where,
     )
     if outside.any():
         problem = f"targets are outside the support of {family.name} ({family.support})"
-        refuse_rows(outside, target, problem, _remedy(family, width, target[kept]))
+        refuse_rows(outside, target, problem, _remedy(family, width, target[kept]), where)
 
 
-def refuse_rows(bad: Tensor, values: Tensor, problem: str, remedy: str) -> None:
+def refuse_rows(
+    bad: Tensor, values: Tensor, problem: str, remedy: str, where: Callable[[int], str] = _at_position
+) -> None:
     if bad.any():
         first = int(bad.flatten().nonzero()[0])
         numbers = values.reshape(bad.numel(), -1)[first].tolist()
         shown = ", ".join(f"{number:.9g}" for number in numbers[:8]) + (", ..." if len(numbers) > 8 else "")
         example = shown if len(numbers) == 1 else f"({shown})"
         raise ValueError(
-            f"{int(bad.sum())} of {bad.numel()} {problem}, such as {example} at position {first}. {remedy}"
+            f"{int(bad.sum())} of {bad.numel()} {problem}, such as {example} {where(first)}. {remedy}"
         )
 
 
@@ -109,10 +130,8 @@ def _accepted(family: Family, width: int, target: Tensor) -> Tensor:
 
 
 def _remedy(family: Family, width: int, target: Tensor) -> str:
-    from likelynet.families import registry
-
     for name in family.support.wider:
-        support = registry.family(name).support
+        support = NAMED_SUPPORTS[name]
         if isinstance(support, Interval) and target.shape[-1] == 1 and support.holds(target).all():
             return f"The family {name!r} takes {support}."
     return family.support.remedy + (f" There are {width} raw outputs." if family.cellwise else "")

@@ -5,7 +5,7 @@ PyTorch's exporter would leave double-precision operators that ONNX Runtime lack
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-ROWS = 101
-"""The number of rows to record with. An axis that is a multiple of this prime is taken to vary."""
+_PRIMES = (101, 103, 107, 109, 113, 127, 131, 137, 139, 149, 151, 157)
 
 _SAME = {
     "add": "Add",
@@ -36,8 +35,15 @@ _SAME |= {
     "floor": "Floor",
     "sign": "Sign",
 }
-_SAME |= {"sin": "Sin", "reciprocal": "Reciprocal", "round": "Round", "isnan": "IsNaN", "where": "Where"}
-_SAME |= dict.fromkeys(["mm", "bmm", "mv"], "MatMul") | dict.fromkeys(
+_SAME |= {
+    "sin": "Sin",
+    "reciprocal": "Reciprocal",
+    "round": "Round",
+    "isnan": "IsNaN",
+    "where": "Where",
+    "bitwise_and": "And",
+}
+_SAME |= dict.fromkeys(["mm", "bmm", "mv", "matmul"], "MatMul") | dict.fromkeys(
     ["detach", "clone", "alias"], "Identity"
 )
 _SHAPE_ONLY = ("_like", "new_full", "new_zeros", "new_ones")
@@ -75,6 +81,15 @@ _REWRITTEN: dict[str, Callable[..., Tensor]] = {
     "cosh": lambda x: (x.exp() + (-x).exp()) / 2,
     "sinc": lambda x: torch.where(x == 0, 1.0, (math.pi * x).sin() / (math.pi * x)),
     "rsub": lambda x, other: -x + other,
+    "addmm": lambda x, a, b: x + a @ b,
+    "baddbmm": lambda x, a, b: x + a @ b,
+    "nan_to_num": lambda x, nan=0.0, high=None, low=None: torch.where(x.isnan(), nan, x).clamp(
+        torch.finfo(x.dtype).min if low is None else low, torch.finfo(x.dtype).max if high is None else high
+    ),
+    "narrow": lambda x, axis, start, size: torch.ops.aten.slice(x, axis, start, start + size),
+    "slice_scatter": lambda x, part, axis, start, end: torch.cat(
+        [x.narrow(axis, 0, start), part, x.narrow(axis, end, x.shape[axis] - end)][start == 0 :], axis
+    ),
     "addcmul": lambda x, a, b: x + a * b,
     "remainder": lambda x, period: x - (x / period).floor() * period,
     "linalg_vector_norm": lambda x, _, axes, keep=False: (x * x).sum(axes, keep).sqrt(),
@@ -94,8 +109,10 @@ class NotExportableError(ValueError):
 class Recorder(TorchDispatchMode):
     """Record under `with`; then `name_of` adds the nodes that a result needs."""
 
-    def __init__(self) -> None:
+    def __init__(self, sizes: Sequence[int]) -> None:
+        """An axis that is a multiple of the number of rows is taken to vary, so none of these `sizes` may be one."""
         super().__init__()
+        self.rows = next(prime for prime in _PRIMES if all(size % prime or not size for size in sizes))
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
         self._names: dict[int, str] = {}
@@ -103,7 +120,7 @@ class Recorder(TorchDispatchMode):
 
     def declare(self, name: str, dtype: torch.dtype) -> Tensor:
         """A column that the graph already has under this name."""
-        tensor = torch.zeros(ROWS, dtype=dtype)
+        tensor = torch.ones(self.rows, dtype=dtype)
         self._names[id(tensor)], self._made_by[id(tensor)] = name, ("input", (), tensor)
         return tensor
 
@@ -163,7 +180,7 @@ class Recorder(TorchDispatchMode):
             case "_to_copy":
                 return self.node("Cast", x, to=_TYPES[result.dtype])
             case "view" | "_unsafe_view" | "unsqueeze" | "squeeze":
-                return self.node("Reshape", x, [-1, *result.shape[1:]])
+                return self.node("Reshape", x, [size if size % self.rows else -1 for size in result.shape])
             case "expand":
                 return self.node("Expand", x, [1, *result.shape[1:]])
             case "permute":
@@ -172,6 +189,12 @@ class Recorder(TorchDispatchMode):
                 return self.node("Transpose", x, perm=np.swapaxes(np.empty(range(x.ndim)), *rest).shape)
             case "select" | "index_select":
                 return self.node("Gather", x, rest[1], axis=rest[0])
+            case "embedding":
+                return self.node("Gather", x, rest[0], axis=0)
+            case "gather" if (
+                x.ndim == 2 and id(rest[1]) not in self._made_by
+            ):  # the same columns of every row
+                return self.node("Gather", x, rest[1][0], axis=1)
             case "index" if all(axis is None for axis in rest[0][:-1]):
                 return self.node("Gather", x, rest[0][-1], axis=len(rest[0]) - 1)
             case "slice":
@@ -181,7 +204,7 @@ class Recorder(TorchDispatchMode):
                     else self.name_of(x)
                 )
             case "cat":
-                return self.node("Concat", *x, axis=rest[0] if rest else 0)
+                return self.node("Concat", *self._with_rows(x), axis=rest[0] if rest else 0)
             case "stack":
                 return self.node(
                     "Concat", *(self.node("Unsqueeze", part, [rest[0]]) for part in x), axis=rest[0]
@@ -199,9 +222,21 @@ class Recorder(TorchDispatchMode):
                 return self.node("Pad", x, rest[0], value, [-1])
         raise NotExportableError(op)
 
+    def _with_rows(self, parts: list[Tensor]) -> list[Tensor | str]:
+        """Parts to be joined. A constant among them was made like one that varies, and gets its number of rows."""
+        like = next(part for part in parts if id(part) in self._made_by)
+        return [
+            part
+            if id(part) in self._made_by or len(part) % self.rows
+            else self.node("Expand", part[:1], self.node("Shape", like))
+            for part in parts
+        ]
+
     def _without_rows(self, value: Any, dtype: torch.dtype) -> Any:
         """A constant that was made in the shape of the rows, as one row that broadcasts."""
         if not isinstance(value, Tensor) or id(value) in self._made_by:
             return value
         value = value if value.dtype == torch.bool else value.to(dtype)
-        return value[:1] if value.ndim and len(value) % ROWS == 0 and (value == value[:1]).all() else value
+        return (
+            value[:1] if value.ndim and len(value) % self.rows == 0 and (value == value[:1]).all() else value
+        )

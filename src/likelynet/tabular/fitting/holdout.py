@@ -36,7 +36,7 @@ class Correction(NamedTuple):
         return torch.addcmul(self.offset, outputs, self.slope)
 
 
-class Verdict(NamedTuple):
+class Assessment(NamedTuple):
     loss: float  # before the correction
     corrected: float
     penalised: float  # what checkpoints are compared on
@@ -73,10 +73,10 @@ class Holdout:
         ]
         return torch.stack(judged).flatten(1, 2).cpu()[:, self.real]
 
-    def judge(
-        self, objective: Objective, outputs: Tensor, previous: Verdict | None, *, spread: bool
-    ) -> Verdict:
-        """Search on from the previous verdict's correction. With `spread`, targets are spread over their cells."""
+    def assess(
+        self, objective: Objective, outputs: Tensor, previous: Assessment | None, *, spread: bool
+    ) -> Assessment:
+        """Search on from the previous assessment's correction. With `spread`, targets are spread over their cells."""
         fit = _CorrectionFit(self, objective, outputs, spread)
         none = np.zeros(fit.size)
         plain = fit.penalised(none)[0]
@@ -84,23 +84,23 @@ class Holdout:
         if previous is not None:
             found = quasi_newton(fit.penalised, previous.point, previous.curvature, _EVALUATIONS)
             value, point, curvature = found if found[0] < plain else (value, point, curvature)
-        return Verdict(
+        return Assessment(
             plain, float(value - fit.prior * point @ point), value, fit.correction(point), point, curvature
         )
 
     def for_all_members(
-        self, objective: Objective, outputs: Tensor, verdict: Verdict, members: int
+        self, objective: Objective, outputs: Tensor, assessment: Assessment, members: int
     ) -> Correction:
         """The correction for the whole ensemble, whose disagreement adds more spread than a pair's does.
 
         It is extrapolated in 1 / members from the corrections for single members and for pairs.
         """
         fit = _CorrectionFit(self, objective, outputs, spread=False)
-        paired = quasi_newton(fit.penalised, verdict.point, verdict.curvature, _EVALUATIONS)[1]
+        paired = quasi_newton(fit.penalised, assessment.point, assessment.curvature, _EVALUATIONS)[1]
         if self.judges == members:
             return fit.correction(paired)
         alone = quasi_newton(
-            functools.partial(fit.penalised, mixed=False), paired, verdict.curvature, 2 * _EVALUATIONS
+            functools.partial(fit.penalised, mixed=False), paired, assessment.curvature, 2 * _EVALUATIONS
         )[1]
         step = (paired - alone) * (1 - 2 / members) * len(self.shares) / (len(self.shares) + _TRUSTED_ROWS)
         # A single member's wild row can pull its correction anywhere, so the pairs must bear the step out.

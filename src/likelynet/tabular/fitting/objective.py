@@ -1,5 +1,6 @@
 """A family as the target of some of a network's outputs, in units where everything is of order 1."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 
@@ -13,8 +14,8 @@ from likelynet.families.core.loss import family_loss
 from likelynet.families.core.units import Units
 from likelynet.kernels import loss_and_gradient
 from likelynet.numerics.columns import TensorColumns
+from likelynet.numerics.samples import evenly
 from likelynet.tabular.fitting.rows import Rows
-from likelynet.tabular.inputs.features import evenly
 
 _START_ROWS = 4000
 _SHAPE_PACE = 0.4  # a scale or shape that keeps pace with the mean overfits before the mean is learnt
@@ -26,7 +27,7 @@ _REACHES = {"identity": (math.inf, math.inf)} | dict.fromkeys(
 _REACHES["softmax"] = _REACHES["identity"]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Objective:
     """raw = start + gain × the network's outputs, for the `standard` family and a standardised target."""
 
@@ -41,7 +42,10 @@ class Objective:
     cell: float = 0.0  # the width over which a rounded target is spread while training, in its own units
 
     @staticmethod
-    def of(family: Family, rows: Rows, *, exposed: bool, cell: float = 0.0) -> "Objective":
+    def of(
+        family: Family, rows: Rows, *, exposed: bool, cell: float = 0.0, all_rows: bool = True
+    ) -> "Objective":
+        """Unless these are `all_rows`, others may need more digits than they do."""
         sample = rows.take(torch.from_numpy(evenly(np.arange(rows.size), 10 * _START_ROWS)))
         weight = sample.weight.double() / sample.weight.sum()
         units = family.natural_units(sample.target.squeeze(-1), weight)
@@ -51,52 +55,36 @@ class Objective:
             if exposed
             else None
         )
-        objective = Objective(
-            family,
-            units,
-            standard,
-            zeros,
-            zeros,
-            torch.stack([zeros - math.inf, zeros + math.inf]),
-            moved,
-            True,
-            cell,
-        )
         # Rounding is what makes a fit the same, to the last bit, in any units.
-        rounded = objective.target(rows.target)
-        objective.single = bool(
+        rounded = units.standardise(rows.target).float()
+        single = all_rows and bool(
             standard.accepts(TensorColumns(zeros), TensorColumns(rounded.double())).all()
-        ) and (units != Units() or bool((rounded == rows.target).all()))
+        )
+        single = single and (units != Units() or bool((rounded == rows.target).all()))
         if not family.guess_is_best:
             sample = sample.take(torch.from_numpy(evenly(np.arange(sample.size), _START_ROWS)))
-        target, weight = objective.target(sample.target).double(), sample.weight.double()
-        exposure = sample.exposure.double() if exposed else None
-        start = best_constant(standard, target, weight, exposure, tolerance=1e-3)
-        objective.start, objective.gain = start.float(), objective.pace
+        target, weight = units.standardise(sample.target), sample.weight.double()
+        target, exposure = (
+            target.float().double() if single else target,
+            sample.exposure.double() if exposed else None,
+        )
+        start, gain = best_constant(standard, target, weight, exposure, tolerance=1e-3), _pace(family)
         # Where a target repeats exactly, the likelihood has no maximum, and a scale would shrink to nothing.
         reaches = [_REACHES.get(output.activation, (_REACH, math.inf)) for output in family.outputs]
-        objective.limits = objective.start + torch.tensor(reaches).T * torch.tensor([[-1], [1]])
+        limits = start.float() + torch.tensor(reaches).T * torch.tensor([[-1], [1]])
         if not family.cellwise:
             # A user's family has no units, so an output may have far to go.
             reach = 1.0 if family.portable else 1 + start.abs().max().item()
-            objective.gain = (
-                objective.gain
-                * _usual_steps(standard, start, target, weight, exposure).clamp(1e-6, reach).float()
-            )
-        return objective
+            gain = gain * _usual_steps(standard, start, target, weight, exposure).clamp(1e-6, reach).float()
+        return Objective(family, units, standard, start.float(), gain, limits, moved, single, cell)
 
     @property
     def pace(self) -> Tensor:
-        outputs = self.family.outputs
-        pace = [
-            1.0 if output == outputs[0] or output.activation == "softmax" else _SHAPE_PACE
-            for output in outputs
-        ]
-        return torch.tensor(pace).expand(len(self.start))
+        return _pace(self.family)
 
     def to(self, device: torch.device) -> "Objective":
         moved = {name: value.to(device) for name, value in vars(self).items() if isinstance(value, Tensor)}
-        return Objective(**{**vars(self), **moved})
+        return dataclasses.replace(self, **moved)  # type: ignore[arg-type]
 
     def target(self, target: Tensor, noise: Tensor | None = None) -> Tensor:
         """The standardised target. `noise`, from −½ to ½, spreads each value over its cell."""
@@ -159,6 +147,12 @@ class Objective:
             pulls = pulls - np.average(pulls, 0, weight)
             pulls = np.clip(pulls / (np.sqrt(np.average(pulls**2, 0, weight)) + 1e-12), -limit, limit)
         return pulls
+
+
+def _pace(family: Family) -> Tensor:
+    first = family.outputs[0]
+    pace = [1.0 if own == first or own.activation == "softmax" else _SHAPE_PACE for own in family.outputs]
+    return torch.tensor(pace).expand(family.n_outputs)
 
 
 def _usual_steps(

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from likelynet.tabular.fitting.plan import Plan
+from likelynet.tabular.fitting.plan import TrainingPlan
 from likelynet.tabular.network import Ensemble
 
 _MOMENTUM, _SQUARES, _AVERAGE = 0.85, 0.95, 0.98
@@ -28,7 +28,7 @@ def orthogonalised(matrices: Tensor) -> Tensor:
 class Optimizer:
     """All of its state is in tensors, so that a step can be replayed as a CUDA graph, or saved and resumed."""
 
-    def __init__(self, network: Ensemble, plan: Plan) -> None:
+    def __init__(self, network: Ensemble, plan: TrainingPlan) -> None:
         *self.hidden, output = network.weights
         self.others: list[Any] = [network.gates, output, *network.biases]
         self.parameters = list(network.parameters())

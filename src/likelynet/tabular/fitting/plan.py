@@ -7,7 +7,7 @@ PRESETS = ("fast", "default", "best")
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainingPlan:
     members: int
     width: int
     depth: int
@@ -19,13 +19,13 @@ class Plan:
     earliest_stop: int = 0  # no row has been seen twice by then, so nothing can have overfitted
 
     @staticmethod
-    def of(preset: str, rows: int) -> "Plan":
+    def of(preset: str, rows: int) -> "TrainingPlan":
         size = max(rows / 2000, 1)
         batch = min(2 ** round(math.log2(256 * size**0.25)), 2048)
         # Large tables get four passes, and the very largest little more than one.
         steps = max(450 * size**0.25, min(4 * rows, 4e6 + rows) / batch)
         width = 32 if rows < 3000 else 48 if rows < 30_000 else 64
-        plan = Plan(8, width, 2, batch, round(steps), 0, 16, 0.015 if rows < 500 else 0.025)
+        plan = TrainingPlan(8, width, 2, batch, round(steps), 0, 16, 0.015 if rows < 500 else 0.025)
         if preset == "fast":
             smaller = {"members": 3, "width": 32, "steps": round(steps / 5)}
             plan = replace(plan, **smaller, checks=4, rate=2 * plan.rate)
@@ -38,7 +38,7 @@ class Plan:
             earliest_stop=round(1.5 * rows / batch),
         )
 
-    def pilot(self, rows: int) -> "Plan":
+    def pilot(self, rows: int) -> "TrainingPlan":
         """The shorter run on which families are compared."""
         members = max(self.members // 2, 3)
         blocks = max(members, 6 if rows < 1000 else 10, rows // 1500)
@@ -53,6 +53,6 @@ class Plan:
             checks=checks,
         )
 
-    def widened(self, outputs: int) -> "Plan":
+    def widened(self, outputs: int) -> "TrainingPlan":
         """Many classes or targets need room in the last hidden layer."""
         return replace(self, width=max(self.width, min(16 * math.ceil(outputs / 8), 128)))

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from likelynet.data.dataset import Dataset
+
 NEVER_HELD_OUT = -1
 
 
@@ -17,6 +19,7 @@ class Rows(NamedTuple):
     target: Tensor  # (rows, columns), in double precision and the user's units
     weight: Tensor
     exposure: Tensor
+    group: Tensor  # rows with one number are held out together
     block: Tensor
 
     def take(self, index: Tensor | slice) -> "Rows":
@@ -32,7 +35,7 @@ class Rows(NamedTuple):
         return len(self.weight)
 
 
-class Source(Protocol):
+class RowSupply(Protocol):
     """Where training rows come from."""
 
     def shuffled(self, seed: int, device: torch.device) -> Iterator[Rows]:
@@ -51,6 +54,19 @@ class InMemory:
                 [torch.randperm(rows.size, generator=generator, device=device) for _ in range(passes)]
             )
             yield from map(rows.take, order.tensor_split(len(order) // 2**17 + 1))
+
+
+def rows_of(dataset: Dataset, channels: Tensor, weight_unit: float) -> Rows:
+    """`weight_unit` is the training rows' mean weight."""
+    exposure, count = dataset.features.exposure, dataset.rows
+    return Rows(
+        channels,
+        torch.from_numpy(dataset.target),
+        torch.tensor(dataset.weight / weight_unit, dtype=torch.float32),
+        torch.ones(count) if exposure is None else torch.tensor(exposure, dtype=torch.float32),
+        torch.tensor(np.arange(count) if dataset.groups is None else dataset.groups, dtype=torch.int32),
+        torch.full((count,), NEVER_HELD_OUT, dtype=torch.int32),
+    )
 
 
 def deal(target: Tensor, groups: np.ndarray | None, blocks: int, seed: int) -> Tensor:

@@ -11,7 +11,7 @@ from likelynet.families.candidates import Candidates
 from likelynet.families.core.predictive import Predictive
 from likelynet.families.core.supports import Interval
 from likelynet.tabular.fitting.holdout import Holdout
-from likelynet.tabular.fitting.training import Entry
+from likelynet.tabular.fitting.training import Contender
 
 _TIE = 0.003  # nats; a smaller lead is within the noise of training
 _WIDEST_TIE = 0.03
@@ -44,10 +44,10 @@ class Leaderboard(list[Standing]):
         return "\n".join(lines)
 
 
-def held_out_distribution(entry: Entry, holdout: Holdout, rows: slice = slice(None)) -> Predictive:
-    objective = entry.objective
+def held_out_distribution(contender: Contender, holdout: Holdout, rows: slice = slice(None)) -> Predictive:
+    objective = contender.objective
     exposure = None if objective.exposed is None else holdout.rows.exposure[rows].unsqueeze(-1)
-    raw = objective.in_units(entry.corrected_outputs[:, rows].transpose(0, 1))
+    raw = objective.in_units(contender.corrected_outputs[:, rows].transpose(0, 1))
     return objective.family.distribution(raw, exposure, members=True)
 
 
@@ -77,15 +77,16 @@ def mean_and_error(values: Tensor, shares: Tensor) -> tuple[float, float]:
 
 
 def rank(
-    entries: list[Entry], candidates: Candidates, holdout: Holdout, cell: float
-) -> tuple[Entry, Leaderboard]:
+    contenders: list[Contender], candidates: Candidates, holdout: Holdout, cell: float
+) -> tuple[Contender, Leaderboard]:
     target, shares = holdout.rows.target, holdout.shares
     losses = [
-        cell_losses(held_out_distribution(e, holdout), target, cell).nan_to_num(1e30, 1e30) for e in entries
+        cell_losses(held_out_distribution(e, holdout), target, cell).nan_to_num(1e30, 1e30)
+        for e in contenders
     ]
     scores = [mean_and_error(values, shares) for values in losses]
-    ranked = sorted(range(len(entries)), key=lambda k: scores[k][0])
-    notes = dict.fromkeys(_with_wild_means(entries, holdout), "its mean is unreliable")
+    ranked = sorted(range(len(contenders)), key=lambda k: scores[k][0])
+    notes = dict.fromkeys(_with_wild_means(contenders, holdout), "its mean is unreliable")
     eligible = [k for k in ranked if k not in notes]
 
     def is_near(k: int, rival: int, errors: float) -> bool:
@@ -97,9 +98,11 @@ def rank(
     bounded = [k for k in eligible if k not in presumed]
     if presumed and bounded:
         # A limit is real if the best family without it expects many rows beyond, or needs more outputs to keep up.
-        size = entries[bounded[0]].objective.family.n_outputs
-        as_simple = [k for k in presumed if entries[k].objective.family.n_outputs <= size]
-        obeyed = _rows_expected_outside(entries[presumed[0]], entries[bounded[0]], holdout) > _TELLING_ROWS
+        size = contenders[bounded[0]].objective.family.n_outputs
+        as_simple = [k for k in presumed if contenders[k].objective.family.n_outputs <= size]
+        obeyed = (
+            _rows_expected_outside(contenders[presumed[0]], contenders[bounded[0]], holdout) > _TELLING_ROWS
+        )
         obeyed |= bool(as_simple) and not is_near(as_simple[0], bounded[0], errors=2 + 30 / len(shares))
         preferred = bounded if obeyed else presumed
         if is_near(preferred[0], eligible[0], errors=2 + 30 / len(shares)):
@@ -109,14 +112,14 @@ def rank(
             eligible = preferred
     tied = [k for k in eligible if is_near(k, eligible[0], errors=2)]
     by_preference = sorted(tied) if candidates.plainest_first else tied
-    chosen = min(by_preference, key=lambda k: entries[k].objective.family.n_outputs)
+    chosen = min(by_preference, key=lambda k: contenders[k].objective.family.n_outputs)
     notes |= dict.fromkeys(tied[: tied.index(chosen)], "tied with a simpler family") | {chosen: "chosen"}
     board = Leaderboard()
     for k in ranked:
         behind, error = mean_and_error(losses[k] - losses[ranked[0]], shares)
         board.append(
             Standing(
-                family=entries[k].objective.family.name,
+                family=contenders[k].objective.family.name,
                 nll=scores[k][0],
                 nll_standard_error=scores[k][1],
                 behind=behind,
@@ -125,10 +128,10 @@ def rank(
                 note=notes.get(k, ""),
             )
         )
-    return entries[chosen], board
+    return contenders[chosen], board
 
 
-def _rows_expected_outside(unbounded: Entry, bounded: Entry, holdout: Holdout) -> float:
+def _rows_expected_outside(unbounded: Contender, bounded: Contender, holdout: Holdout) -> float:
     support, stride = cast(Interval, bounded.objective.family.support), len(holdout.shares) // _MEAN_ROWS + 1
     distribution = held_out_distribution(unbounded, holdout, slice(0, None, stride))
     margin = unbounded.objective.cell / 2
@@ -140,15 +143,15 @@ def _rows_expected_outside(unbounded: Entry, bounded: Entry, holdout: Holdout) -
     )
 
 
-def _with_wild_means(entries: list[Entry], holdout: Holdout) -> list[int]:
+def _with_wild_means(contenders: list[Contender], holdout: Holdout) -> list[int]:
     """A long tail can fit well and still put the mean far from any target."""
     rows, errors = slice(0, None, len(holdout.shares) // _MEAN_ROWS + 1), {}
-    for k, entry in enumerate(entries):
+    for k, contender in enumerate(contenders):
         if (
             holdout.rows.target.shape[-1] == 1
-            and getattr(entry.objective.family.support, "upper", 0) == math.inf
+            and getattr(contender.objective.family.support, "upper", 0) == math.inf
         ):
-            residual = held_out_distribution(entry, holdout, rows).mean - holdout.rows.target[rows, 0]
+            residual = held_out_distribution(contender, holdout, rows).mean - holdout.rows.target[rows, 0]
             errors[k] = (holdout.shares[rows] @ residual.square()).item()
     # A mean that never exists was the user's choice.
     usual = np.median([error for error in errors.values() if math.isfinite(error)] or [math.inf])

@@ -1,5 +1,6 @@
 """Training rows that wait on disk, because they do not fit in memory."""
 
+import hashlib
 import tempfile
 from collections.abc import Iterable, Iterator
 
@@ -18,6 +19,9 @@ class Spill:
     def __init__(self, seed: int) -> None:
         self.file, self.rng = tempfile.TemporaryFile(), np.random.default_rng(seed)  # noqa: SIM115
         self.lengths: list[int] = []
+        self.digest = hashlib.sha1(
+            usedforsecurity=False
+        )  # of the rows, so that a checkpoint can tell them from others
 
     @property
     def size(self) -> int:
@@ -38,6 +42,7 @@ class Spill:
                 raise OSError(
                     f"the temporary folder cannot hold the training rows ({error}); point TMPDIR to a larger disk"
                 ) from None
+            self.digest.update(records.data)
             self.lengths.append(rows.size)
 
     def shuffled(self, seed: int, device: torch.device) -> Iterator[Rows]:

@@ -11,23 +11,20 @@ import torch
 from torch import Tensor
 
 from likelynet.kernels import runs_fused
-from likelynet.tabular.fitting.holdout import Holdout, Verdict
+from likelynet.models.team import Team
+from likelynet.tabular.fitting.holdout import Assessment, Holdout
 from likelynet.tabular.fitting.objective import Objective
 from likelynet.tabular.fitting.optimizer import Optimizer
-from likelynet.tabular.fitting.plan import Plan
+from likelynet.tabular.fitting.plan import TrainingPlan
 from likelynet.tabular.fitting.replay import Replay
-from likelynet.tabular.fitting.rows import Rows, Source
-from likelynet.tabular.fitting.team import Team
+from likelynet.tabular.fitting.rows import Rows, RowSupply
 from likelynet.tabular.network import Ensemble
-
-Progress = Callable[[str, float], None]
-"""It is told the name of the stage and the share of that stage that is done."""
 
 _HOPELESS = 0.25  # nats behind the leader, at which a rival family stops being trained
 
 
 @dataclass(eq=False)
-class Entry:
+class Contender:
     """A family in training, and the best that it has done on held-out rows."""
 
     objective: Objective
@@ -35,17 +32,17 @@ class Entry:
     offset: float  # from the loss of the standardised target to that of the target itself
     cell_offset: float  # to the loss of the target's cell, where it has one
     step: int = 0
-    verdict: Verdict | None = None
-    latest: Verdict | None = None
+    assessment: Assessment | None = None
+    latest: Assessment | None = None
     outputs: Tensor = field(default_factory=torch.Tensor)  # of the held-out rows
 
     @property
     def corrected_outputs(self) -> Tensor:
-        return self.outputs if self.verdict is None else self.verdict.correction.apply(self.outputs)
+        return self.outputs if self.assessment is None else self.assessment.correction.apply(self.outputs)
 
     @property
     def standing(self) -> float:
-        return math.inf if self.verdict is None else self.verdict.penalised + self.cell_offset
+        return math.inf if self.assessment is None else self.assessment.penalised + self.cell_offset
 
 
 class Trainer:
@@ -54,24 +51,25 @@ class Trainer:
         network: Ensemble,
         objectives: list[Objective],
         holdout: Holdout,
-        plan: Plan,
+        plan: TrainingPlan,
         device: torch.device,
         team: Team,
+        share: float = 1.0,
     ) -> None:
+        """`share` is this process's rows, as a multiple of the average process's."""
         self.network, self.holdout, self.plan, self.device = network.to(device), holdout, plan, device
         self.averaged, self.optimizer = copy.deepcopy(network), Optimizer(network, plan)
         for parameter, average in zip(self.averaged.parameters(), self.optimizer.averages, strict=True):
             parameter.data = average
         self.best = copy.deepcopy(network)
         self.team, self.forward = team, team.averaging(network)
-        self.after_step: Callable[[], None] = lambda: None
-        self.share = 1.0  # this process's rows, as a multiple of the average process's
+        self.share = share
         ends = itertools.accumulate((len(objective.start) for objective in objectives), initial=0)
-        self.entries = [
-            Entry(o, slice(*span), *o.offsets(holdout.rows))
+        self.contenders = [
+            Contender(o, slice(*span), *o.offsets(holdout.rows))
             for o, span in zip(objectives, itertools.pairwise(ends), strict=True)
         ]
-        self.training = [(entry, entry.objective.to(device)) for entry in self.entries]
+        self.training = [(contender, contender.objective.to(device)) for contender in self.contenders]
         members = torch.arange(plan.members, device=device).unsqueeze(-1)
         self.own_blocks = (members, (members + 1) % plan.members)
         self.usual_size = torch.ones(plan.members, 1, network.shape.outputs, device=device)
@@ -81,10 +79,10 @@ class Trainer:
         self.step = 0
 
     @property
-    def leader(self) -> Entry:
-        return min(self.entries, key=lambda entry: entry.standing)
+    def leader(self) -> Contender:
+        return min(self.contenders, key=lambda contender: contender.standing)
 
-    def run(self, source: Source, seed: int, deadline: float, progress: Callable[[float], None]) -> None:
+    def run(self, source: RowSupply, seed: int, deadline: float, progress: Callable[[float], None]) -> None:
         batches = self._batches(source, seed + self.step + self.team.rank * self.plan.steps)
         if not self.history:
             self.check()
@@ -105,7 +103,6 @@ class Trainer:
                     break
             if self.step % 10 == 0:
                 progress(self.step / self.plan.steps)
-                self.after_step()
 
     @property
     def state(self) -> list[Tensor]:
@@ -121,20 +118,23 @@ class Trainer:
     def has_overfitted(self) -> bool:
         return self.step > max(1.6 * self.leader.step + 0.15 * self.plan.steps, self.plan.earliest_stop)
 
-    def _batches(self, source: Source, seed: int) -> Iterator[list[Tensor]]:
+    def _batches(self, source: RowSupply, seed: int) -> Iterator[list[Tensor]]:
         """Channels, each member's weights, exposure, and then each family's target."""
         generator, size = (
             torch.Generator(self.device).manual_seed(seed),
             -(-self.plan.batch // self.team.count),
         )
-        spread = any(entry.objective.cell for entry in self.entries)
+        spread = any(contender.objective.cell for contender in self.contenders)
         for rows in source.shuffled(seed, self.device):
             noise = (
                 torch.rand(rows.target.shape, generator=generator, device=self.device) - 0.5
                 if spread
                 else None
             )
-            targets = [entry.objective.to(self.device).target(rows.target, noise) for entry in self.entries]
+            targets = [
+                contender.objective.to(self.device).target(rows.target, noise)
+                for contender in self.contenders
+            ]
             parts = [rows.channels, self._member_weights(rows), rows.exposure, *targets]
             # The last batch of a piece overlaps the one before, so that all have one size.
             for stop in range(size, rows.size + size, size):
@@ -148,10 +148,10 @@ class Trainer:
         outputs, weight = self.forward(channels), weight.T.contiguous()
         with torch.no_grad():
             gradient = torch.zeros_like(outputs)  # rows run along memory, as the sizes below are over rows
-            for entry, objective in self.training:
-                target = targets[self.entries.index(entry)]
-                losses, gradient[..., entry.columns] = objective.losses(
-                    outputs[..., entry.columns], target, exposure, weight
+            for contender, objective in self.training:
+                target = targets[self.contenders.index(contender)]
+                losses, gradient[..., contender.columns] = objective.losses(
+                    outputs[..., contender.columns], target, exposure, weight
                 )
             self.loss_sums += torch.stack([losses.sum(), weight.sum()])
             # One wild row must not undo what has been learnt: no output's gradient may far exceed its usual size.
@@ -165,19 +165,19 @@ class Trainer:
 
     def check(self) -> None:
         outputs = self.holdout.outputs(self.averaged)
-        for entry, _ in self.training:
-            own = outputs[..., entry.columns].contiguous()
-            entry.latest = verdict = self.holdout.judge(
-                entry.objective, own, entry.latest, spread=len(self.entries) > 1
+        for contender, _ in self.training:
+            own = outputs[..., contender.columns].contiguous()
+            contender.latest = assessment = self.holdout.assess(
+                contender.objective, own, contender.latest, spread=len(self.contenders) > 1
             )
-            if entry.verdict is None or verdict.penalised < entry.verdict.penalised:
-                entry.step, entry.verdict, entry.outputs = self.step, verdict, own
-                if len(self.entries) == 1:
+            if contender.assessment is None or assessment.penalised < contender.assessment.penalised:
+                contender.step, contender.assessment, contender.outputs = self.step, assessment, own
+                if len(self.contenders) == 1:
                     self.best.load_state_dict(self.averaged.state_dict())
         loss, weight = self.loss_sums.tolist()
         self.loss_sums.zero_()
-        losses = (loss / weight if weight else math.nan, verdict.loss, verdict.corrected)
-        self.history.append([self.step, *(float(value + entry.offset) for value in losses)])
+        losses = (loss / weight if weight else math.nan, assessment.loss, assessment.corrected)
+        self.history.append([self.step, *(float(value + contender.offset) for value in losses)])
         hopeful = [pair for pair in self.training if pair[0].standing <= self.leader.standing + _HOPELESS]
         if self.step > 0.2 * self.plan.steps and len(hopeful) < len(self.training):
             self.training = hopeful

@@ -1,1 +1,1 @@
-"""From arrays and data frames to the numbers that a network takes."""
+"""From the features of a dataset to the numbers that a network takes."""

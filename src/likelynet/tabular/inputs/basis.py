@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from likelynet.tabular.inputs.features import QUANTILE_ROWS, Features, evenly, weighted_quantiles
+from likelynet.numerics.samples import evenly, weighted_quantiles
+from likelynet.tabular.inputs.encoder import QUANTILE_ROWS, Encoder
 
 _MOST_RAMPS = 256  # over all channels; the first layer's cost follows it
 _RAMP_GATE = 0.6  # ramps start quieter than lines, as they fit noise more easily
@@ -52,19 +53,19 @@ class Basis(nn.Module):
         return inputs.mul_(slope).clamp_(floor, ceiling).add_(self.offset)
 
 
-def fit_basis(features: Features, channels: np.ndarray, weight: np.ndarray) -> tuple[Basis, Tensor]:
+def fit_basis(encoder: Encoder, channels: np.ndarray, weight: np.ndarray) -> tuple[Basis, Tensor]:
     """The basis, and the value at which each gate starts."""
     varying = np.flatnonzero(channels.min(0) < channels.max(0)).tolist()
     sample = evenly(np.arange(len(channels)), QUANTILE_ROWS)
     rows, weight = channels[sample], weight[sample]
     inputs: list[_Input] = []
     gates: list[float] = []
-    for channel, levels in zip(features.code_channels, features.levels, strict=True):
+    for channel, levels in zip(encoder.level_channels, encoder.levels, strict=True):
         if channel in varying and levels.indicators:
             inputs += [_Input(channel, code, -1, -1, 0, 1, len(gates)) for code in range(levels.indicators)]
             gates.append(1.0)
     indicators = len(inputs)
-    numeric = [channel for channel in varying if channel not in features.code_channels]
+    numeric = [channel for channel in varying if channel not in encoder.level_channels]
     ramps = int(min(np.clip(1.3 * len(channels) ** (1 / 3), 4, 32), _MOST_RAMPS / max(len(numeric), 1)))
     for channel in numeric:
         values = rows[:, channel].astype(float)

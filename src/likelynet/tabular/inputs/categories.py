@@ -1,43 +1,41 @@
-"""Categories as a network's inputs: indicators for the common ones, and summaries where there are many."""
+"""Labels as a network's inputs: indicators for the common ones, and summaries where there are many."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-MOST_LEVELS = 1_000_000
+from likelynet.data.schema import Column
+
 FOLDS = 10
 _FEW_LEVELS = 24
 _FEWEST_ROWS = 8  # for an indicator, in a column of many levels
 
 
 class Levels(NamedTuple):
-    """The labels that occurred more than once, the most common first. Any other has the code len(labels)."""
+    """A column's labels, and its missing cells, ranked from the most common. The last level is for all others."""
 
-    labels: list[str | None]
-    indicators: int
+    of_code: np.ndarray  # the level of each of the schema's codes
+    indicators: int  # how many of the first levels have an input of their own
+    summaries: np.ndarray  # (levels, summaries)
 
-    @staticmethod
-    def of(labels: list[str | None], codes: np.ndarray, weight: np.ndarray, most_indicators: int) -> "Levels":
-        merged: dict[str | None, list[float]] = {}
-        for label, rows, total in zip(
-            labels, np.bincount(codes).tolist(), np.bincount(codes, weight).tolist(), strict=False
-        ):
-            sums = merged.setdefault(label, [0, 0])
-            sums[0] += rows
-            sums[1] += total
-        # Ties keep the order of first appearance, so that renaming categories changes nothing.
-        first = {labels[code]: at for code, at in zip(*np.unique(codes, return_index=True), strict=True)}
-        kept = sorted(
-            (label for label in merged if merged[label][0] > 1), key=lambda k: (-merged[k][1], first[k])
-        )
-        common = (
-            len(kept) if len(kept) <= _FEW_LEVELS else sum(merged[label][0] >= _FEWEST_ROWS for label in kept)
-        )
-        return Levels(kept, min(common, most_indicators))
 
-    @property
-    def is_summarised(self) -> bool:
-        return len(self.labels) > min(_FEW_LEVELS, self.indicators)
+def ranked_levels(column: Column, codes: np.ndarray, weight: np.ndarray, most_indicators: int) -> Levels:
+    """Without summaries as yet."""
+    size = column.missing_code + 1
+    rows, totals, first = np.bincount(codes, minlength=size), np.bincount(codes, weight, size), np.zeros(size)
+    seen, positions = np.unique(codes, return_index=True)
+    first[seen] = positions
+    # Ties keep the order of first appearance, so that renaming labels changes nothing.
+    order = np.lexsort([first, -totals])
+    kept = order[(order != column.other_code) & (rows[order] > (order == column.missing_code))]
+    of_code = np.full(size, len(kept))
+    of_code[kept] = np.arange(len(kept))
+    common = len(kept) if len(kept) <= _FEW_LEVELS else int(np.sum(rows[kept] >= _FEWEST_ROWS))
+    return Levels(of_code, min(common, most_indicators), np.zeros((len(kept) + 1, 0), np.float32))
+
+
+def needs_summaries(levels: Levels) -> bool:
+    return len(levels.summaries) - 1 > min(_FEW_LEVELS, levels.indicators)
 
 
 def summaries(

@@ -1,0 +1,1 @@
+"""How numbers, dates, times, labels and missing cells are spelt."""

@@ -1,0 +1,1 @@
+"""CSV, Parquet and workbooks, split into cells and written again."""

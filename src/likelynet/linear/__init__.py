@@ -1,0 +1,1 @@
+"""`GLM`: formulas, Newton's method and standard errors."""

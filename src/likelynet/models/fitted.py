@@ -1,0 +1,84 @@
+"""What fitting returns, and what a model file holds."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from likelynet.data.dataset import Features
+from likelynet.data.drift import UsualRange
+from likelynet.data.schema import Schema
+from likelynet.families import Family
+from likelynet.models.predictions import Predictions
+from likelynet.models.settings import plain_torch
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Fitted:
+    """The part that networks and linear models have in common."""
+
+    schema: Schema
+    family: Family
+    constant: np.ndarray  # the raw outputs of the best prediction without features
+    conformal_scores: np.ndarray | None = None  # sorted, from `calibrate`
+
+    @property
+    def members(self) -> int:
+        return 1
+
+    def raw(self, features: Features) -> Tensor:
+        """(rows, members, n_outputs), in the target's units and for an exposure of 1."""
+        raise NotImplementedError
+
+    def check_features(self, features: Features) -> None:
+        """Raise an error for rows that cannot be predicted."""
+
+    def check_consistency(self) -> None:
+        """Raise an error if parts that were read from a file do not fit together."""
+        raise NotImplementedError
+
+    @functools.cached_property
+    def usual_range(self) -> UsualRange:
+        return UsualRange(self.schema)
+
+    def predictions(self, features: Features, trials: np.ndarray | None = None) -> Predictions:
+        with plain_torch():
+            return self._predictions(self.raw(features), features, trials)
+
+    def constant_predictions(self, features: Features) -> Predictions:
+        return self._predictions(torch.tensor(self.constant).expand(features.rows, 1, -1), features, None)
+
+    def mean(self, features: Features) -> np.ndarray:
+        return self.predictions(features).mean
+
+    def _predictions(self, raw: Tensor, features: Features, trials: np.ndarray | None) -> Predictions:
+        exposure, trials = (
+            None if own is None else np.reshape(own, (-1, 1)) for own in (features.exposure, trials)
+        )
+        distribution = self.family.distribution(raw, exposure, trials=trials, members=True)
+        return Predictions(distribution, self.schema.target.ranked_classes)
+
+    def probabilities(self, predictions: Predictions) -> np.ndarray:
+        """(rows, classes), in the family's order. With several labels, the probability of each."""
+        if self.schema.target.form == "flags":
+            return predictions.mean
+        if self.family.n_outputs == 1:
+            return np.stack([predictions.cdf(0), predictions.mean], -1)
+        return predictions.parameters["probabilities"].mean(1)
+
+    def blocks(self, rows: int) -> list[slice]:
+        """Runs of rows that are predicted together, so that many classes do not fill the memory."""
+        size = min(50_000, max(4_000_000 // (self.members * self.family.n_outputs), 64))
+        return [slice(start, start + size) for start in range(0, max(rows, 1), size)]
+
+    def interval_tail(self, level: float) -> float:
+        """The probability that an interval leaves out on each side."""
+        if not 0 < level < 1:
+            raise ValueError(f"level must be between 0 and 1, such as 0.9; got {level!r}")
+        if (scores := self.conformal_scores) is None:
+            return (1 - level) / 2
+        rank = int((len(scores) + 1) * (1 - level) + 1e-9)
+        # Just inside the score, so that a target which ties with it is covered.
+        return min(scores[rank - 1] * (1 - 1e-9), 0.5) if rank else 0.0

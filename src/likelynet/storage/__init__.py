@@ -1,0 +1,1 @@
+"""Open model files, of this format version and of earlier ones."""

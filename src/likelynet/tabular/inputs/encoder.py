@@ -1,0 +1,155 @@
+"""Turn features into one single-precision number per channel, whatever their units."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from likelynet.data.dataset import Dataset, Features
+from likelynet.data.schema import Schema
+from likelynet.numerics.samples import evenly, weighted_quantiles
+from likelynet.tabular.inputs.categories import FOLDS, Levels, needs_summaries, ranked_levels, summaries
+
+QUANTILE_ROWS = 50_000
+_LINEAR_RANGE = 3.0  # robust deviations; past them a value grows only as its logarithm
+_MOST_INDICATORS = 256  # over all columns, beyond a few for each
+_CACHE_CELLS = 2**15
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """The channels are: numbers and dates' parts; flags for missing ones; labels' levels; their summaries."""
+
+    is_date: np.ndarray  # for each of the schema's numeric columns
+    centre: np.ndarray
+    spread: np.ndarray
+    flagged: np.ndarray  # the numbers and parts that were missing in some training row
+    levels: list[Levels]
+
+    @property
+    def level_channels(self) -> range:
+        start = len(self.centre) + len(self.flagged)
+        return range(start, start + len(self.levels))
+
+    @property
+    def n_channels(self) -> int:
+        return self.level_channels.stop + sum(own.summaries.shape[1] for own in self.levels)
+
+    def suits(self, schema: Schema) -> bool:
+        parts = with_date_parts(torch.zeros(1, len(schema.numeric)), self.is_date).shape[1:]
+        return (
+            self.is_date.tolist() == [column.kind == "date" for column in schema.numeric]
+            and self.centre.shape == self.spread.shape == parts
+            and bool(np.all(self.spread > 0) and np.isin(self.flagged, np.arange(len(self.centre))).all())
+            and [len(own.of_code) for own in self.levels] == [own.missing_code + 1 for own in schema.labelled]
+            and all(0 <= own.of_code.min() <= own.of_code.max() < len(own.summaries) for own in self.levels)
+        )
+
+    @functools.cached_property
+    def _tensors(self) -> list[Tensor]:
+        """Last, a row for each code of every column: its level and summaries. `_starts` finds a column's rows."""
+        width = max((own.summaries.shape[1] for own in self.levels), default=0)
+        tables, starts, picks = (
+            [np.zeros((0, 1 + width))],
+            [0],
+            [k * (1 + width) for k in range(len(self.levels))],
+        )
+        for k, own in enumerate(self.levels):
+            table = np.column_stack([own.of_code, own.summaries[own.of_code]])
+            tables.append(np.pad(table, ((0, 0), (0, 1 + width - table.shape[1]))))
+            starts.append(starts[-1] + len(table))
+            picks += range(k * (1 + width) + 1, k * (1 + width) + table.shape[1])
+        arrays = (
+            self.centre,
+            self.spread,
+            self.flagged,
+            starts[:-1],
+            picks,
+            np.vstack(tables).astype(np.float32),
+        )
+        return [torch.tensor(np.array(array)) for array in arrays]
+
+    def __call__(self, numbers: Tensor, codes: Tensor) -> Tensor:
+        """(rows, channels). Export traces this."""
+        centre, spread, flagged, starts, picks, table = self._tensors
+        parts = []
+        if len(centre):
+            numbers = with_date_parts(numbers, self.is_date)
+            z = (numbers - centre) / spread
+            inner = z.clamp(-_LINEAR_RANGE, _LINEAR_RANGE)
+            beyond = (z - inner).abs().clamp(max=1e300).log1p()
+            parts.append((inner + z.sign() * beyond).float().nan_to_num(0.0))
+        if len(flagged):
+            parts.append(numbers.index_select(1, flagged).isnan().float())
+        if self.levels:
+            parts.append(
+                torch.nn.functional.embedding(codes + starts, table).flatten(1).index_select(1, picks)
+            )
+        return torch.cat(parts, 1) if len(parts) > 1 else parts[0] if parts else numbers.float()
+
+    def channels(self, features: Features) -> Tensor:
+        step = max(1, _CACHE_CELLS // max(len(self.centre), 1))
+        result = torch.empty(features.rows, self.n_channels)
+        for start in range(0, features.rows, step):
+            rows = slice(start, start + step)
+            result[rows] = self(
+                *(
+                    torch.from_numpy(np.array(own[rows], order="C"))
+                    for own in (features.numbers, features.codes)
+                )
+            )
+        return result
+
+
+def with_date_parts(numbers: Tensor, is_date: np.ndarray) -> Tensor:
+    """The other numbers, and then each date as days, part of the year, day of the week and part of the day."""
+    if not is_date.any():
+        return numbers
+    days = numbers.index_select(1, torch.from_numpy(np.flatnonzero(is_date)))
+    parts = [days, days % 365.2425, (days + 3 - days % 1) % 7, (days % 1 * 86_400).round()]
+    dates = torch.stack(parts, 2).flatten(1)
+    if is_date.all():
+        return dates
+    return torch.cat([numbers.index_select(1, torch.from_numpy(np.flatnonzero(~is_date))), dates], 1)
+
+
+def fit_encoder(
+    dataset: Dataset, weight: np.ndarray, scores: Callable[[], np.ndarray], seed: int
+) -> tuple[Encoder, Tensor]:
+    """The encoder, and the training rows' channels. `scores` gives the way that each row's target pulls a model."""
+    schema, features, scores = dataset.schema, dataset.features, functools.cache(scores)
+    is_date = np.array([column.kind == "date" for column in schema.numeric], bool)
+    numbers = with_date_parts(torch.from_numpy(features.numbers), is_date).numpy()
+    sample = evenly(np.arange(dataset.rows), QUANTILE_ROWS)
+    scales = [_centre_and_spread(column[sample], weight[sample], column) for column in numbers.T]
+    count = len(schema.labelled)
+    most = max(8, _MOST_INDICATORS // max(count, 1), 24 * (count <= 64))
+    fold = np.random.default_rng(seed).integers(FOLDS, size=dataset.rows)
+    levels, out_of_fold = [], []
+    for column, codes in zip(schema.labelled, features.codes.T, strict=True):
+        if needs_summaries(own := ranked_levels(column, codes, weight, most)):
+            tables = summaries(own.of_code[codes], len(own.summaries), scores(), weight, fold)
+            own = own._replace(summaries=tables[-1].copy())
+            out_of_fold.append(tables[fold, own.of_code[codes]])
+        levels.append(own)
+    centre, spread = np.array(scales).reshape(-1, 2).T.copy()
+    encoder = Encoder(is_date, centre, spread, np.flatnonzero(np.isnan(numbers).any(0)), levels)
+    channels = encoder.channels(features)
+    if out_of_fold:
+        channels[:, encoder.level_channels.stop :] = torch.from_numpy(np.column_stack(out_of_fold))
+    return encoder, channels
+
+
+def _centre_and_spread(sample: np.ndarray, weight: np.ndarray, whole: np.ndarray) -> tuple[float, float]:
+    present = ~np.isnan(sample)
+    if not present.any():
+        return 0.0, 1.0
+    values, weight = sample[present], weight[present]
+    low, middle, high = weighted_quantiles(values, [0.16, 0.5, 0.84], weight)
+    if high > low:
+        return middle, high / 2 - low / 2
+    distances = np.abs(whole - middle)
+    return middle, float(np.median(distances[distances > 0])) if (distances > 0).any() else 1.0

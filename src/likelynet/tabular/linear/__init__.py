@@ -1,1 +1,0 @@
-"""Models with no hidden layer: formulas, an exact solver, and standard errors."""
