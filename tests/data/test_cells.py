@@ -141,7 +141,7 @@ def test_a_forced_column_may_be_empty(column, kind):
 @pytest.mark.parametrize(
     ("labels", "known", "expected"),
     [
-        ([" RED", "blue"], ["Red"], ["Red", None]),
+        ([" RED", "red.", "blue"], ["Red"], ["Red", "Red", None]),
         (["a", "A ", "AB"], ["a", "A", "ab", "Ab"], ["a", "A", None]),
         (["3.0", "007", "7", "2.50"], ["3", "7", "2.5"], ["3", "7", "7", "2.5"]),
         (["7", "7.0"], ["007"], ["007", "007"]),

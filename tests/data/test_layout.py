@@ -79,6 +79,7 @@ SAME = {
     "empty rows": "\n" + CLEAN.replace("\nZ", "\n\n  \nZ") + ",,\n\n",
     "empty last column": CLEAN.replace("\n", ",\n"),
     "separator after data rows": CLEAN.replace("\n", ",\n").replace("sold,", "sold"),
+    "a rule under the header": CLEAN.replace("sold\n", "sold\n---,-,\n"),
     "separate accents": CLEAN.replace("ü", "u\u0308"),
     "typographic minus": CLEAN.replace("-20", "−20"),
     **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-32", "cp1252")},

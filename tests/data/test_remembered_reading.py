@@ -169,6 +169,21 @@ def test_a_number_is_not_silently_a_date():
             model.predict(pd.DataFrame({"day": [cell]}))
 
 
+def test_numbers_that_look_like_dates_are_pointed_out():
+    assert (
+        "look like dates"
+        in data_warnings(fast().fit, pd.DataFrame({"sale date": 44_681 + np.arange(ROWS)}), X)[0]
+    )
+
+
+def test_the_order_and_names_of_the_columns_do_not_change_a_fit():
+    table = pd.DataFrame({"a": X, "b": np.where(WHICH, "p", "q"), "c": DAYS, "d": GRADES, "e": NOISE})
+    other = table[table.columns[::-1]].set_axis(list("vwxyz"), axis=1)
+    np.testing.assert_allclose(
+        fast().fit(other, X).predict(other), fast().fit(table, X).predict(table), atol=1e-5
+    )
+
+
 def test_a_target_of_durations_is_in_seconds():
     table, wait = pd.DataFrame({"x": X}), pd.Series(pd.to_timedelta((600 + 60 * (X + NOISE)).round(), "s"))
     model = fast().fit(table, wait.astype("m8[ns]"))

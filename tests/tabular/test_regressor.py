@@ -69,7 +69,7 @@ def test_interpolating_the_first_layer_equals_multiplying_by_it():
     model = fast().fit(X[["size", "age", "colour"]], score + rng.normal(size=8000))
     channels = torch.randn(500, model.fitted_.encoder.n_channels) * torch.logspace(-2, 2, 500).unsqueeze(-1)
     network = model.fitted_.network
-    assert network._lookup is not None
+    assert network._for_the_cpu[1] is not None
     torch.testing.assert_close(network.predict(channels), network(channels).transpose(0, 1))
 
 

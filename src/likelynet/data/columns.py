@@ -4,13 +4,13 @@ import contextvars
 import dataclasses
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
 
 from likelynet.data.cells import dates, numbers, times, zones
-from likelynet.data.cells.labels import TRUTH_VALUES, Vocabulary, tidied, usual_spellings
+from likelynet.data.cells.labels import TRUTH_VALUES, Vocabulary, usual_spellings
 from likelynet.data.cells.missing import (
     NEVER_LABELS,
     SPREADSHEET_ERRORS,
@@ -116,6 +116,8 @@ def _respelt(column: Column, **changes: object) -> Column:
 
 def _from_text(cells: pl.Series, column: Column, table: Table) -> tuple[Column, pl.Series]:
     text, inferred = as_text(cells), column.kind is None
+    if inferred and not text.str.contains(r"\d").any():
+        return dataclasses.replace(column, kind="label"), cells
     if (text.str.len_bytes() > MAX_CELL_LENGTH).any():
         _check_lengths(text, column)
     if column.kind in (None, "number") and (plain := _plain_numbers(text, column, table)) is not None:
@@ -203,7 +205,9 @@ def _decimal_mark(text: pl.Series, column: Column, table: Table) -> str | None:
 def read_labels(cells: pl.Series, column: Column, table: Table, *, merge_codes: bool = True) -> Labels:
     """Each label in its usual spelling. A categorical column's are taken as they are declared."""
     distinct, index = distinct_labels(cells)
-    absent = _missing_test(cells, column, table, distinct, index)
+    absent = _missing_test(
+        column, table, distinct, index, () if is_declared_categorical(cells) else NEVER_LABELS
+    )
     uses = {
         label: count
         for label, count in zip(distinct, np.bincount(index).tolist(), strict=True)
@@ -219,14 +223,17 @@ def read_labels(cells: pl.Series, column: Column, table: Table, *, merge_codes: 
     return Labels(list(merged), np.array(codes, dtype=np.int64)[index])
 
 
-def read_codes(cells: pl.Series, column: Column, table: Table) -> tuple[np.ndarray, str | None]:
-    """Each row's code among the column's known labels, and the first label that is not one of them."""
+def read_codes(cells: Any, column: Column, table: Table) -> tuple[np.ndarray, str | None]:
+    """Each row's code among the column's known labels, and the first label that is not one of them.
+
+    `cells` is the column as the table holds it.
+    """
     (distinct, index), known = distinct_labels(cells), column.vocabulary
     codes = [column.missing_code if label is None else known.exact.get(label) for label in distinct]
     unseen = None
     if None in codes:
         unknown = [label if code is None else None for label, code in zip(distinct, codes, strict=True)]
-        absent = _missing_test(as_text(cells), column, table, unknown, index)
+        absent = _missing_test(column, table, unknown, index, NEVER_LABELS)
         for k, label in enumerate(unknown):
             if label is None:
                 continue
@@ -239,17 +246,17 @@ def read_codes(cells: pl.Series, column: Column, table: Table) -> tuple[np.ndarr
 
 
 def _missing_test(
-    cells: pl.Series, column: Column, table: Table, distinct: list[str | None], index: np.ndarray
+    column: Column, table: Table, distinct: list[str | None], index: np.ndarray, spellings: Sequence[str]
 ) -> Callable[[str], bool]:
     """Whether a label means no value. On the way, refuse any that is a spreadsheet's error or far too long."""
     codes = missing_codes(column, table)
-    if failed := SPREADSHEET_ERRORS.intersection(distinct).difference(codes):
-        flagged = pl.Series(np.array([label in failed for label in distinct])[index])
-        raise _stray(cells, flagged, "is a spreadsheet's error")
-    if any(label and len(label) > MAX_CELL_LENGTH for label in distinct):
-        _check_lengths(as_text(cells), column)
-    spellings, given = frozenset(() if is_declared_categorical(cells) else NEVER_LABELS), Vocabulary(codes)
-    return lambda label: label.strip() in spellings or (bool(codes) and given.find(tidied(label)) is not None)
+    failed = SPREADSHEET_ERRORS.intersection(distinct).difference(codes)
+    if failed or any(label and len(label) > MAX_CELL_LENGTH for label in distinct):
+        cells = pl.Series(distinct, dtype=pl.String).gather(index)
+        _check_lengths(cells, column)
+        raise _stray(cells, cells.is_in(list(failed)).fill_null(False), "is a spreadsheet's error")
+    usual, given = frozenset(spellings), Vocabulary(codes)
+    return lambda label: label.strip() in usual or (bool(codes) and given.find(label) is not None)
 
 
 def as_numbers(values: pl.Series, column: Column) -> np.ndarray:

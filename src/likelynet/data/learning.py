@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -41,8 +42,17 @@ _ONLY_FILLED = "free text or rare labels, so only whether the cell is empty is u
 _MANY_RARE = (
     f"many rows have a label that is in fewer than {FEWEST_ROWS_OF_A_LABEL} rows, and these are pooled"
 )
+_LIKE_DATES = "read as numbers, though they look like dates, so the season and the weekday are ignored"
+_DATE_NAME = re.compile("date|datum|fecha|day$", re.IGNORECASE)
+_DATE_NUMBERS = ((10_000, 75_000), (19_000_101, 21_001_231))  # a spreadsheet's day numbers, and 20240131
 _DERIVE = "Derive numbers or a few labels from it"
-_REMEDIES = {_UNIQUE: _DERIVE, _ONLY_FILLED: _DERIVE, _EMPTY: "Fill it in", _CONSTANT: "Add rows that differ"}
+_REMEDIES = {
+    _UNIQUE: _DERIVE,
+    _ONLY_FILLED: _DERIVE,
+    _EMPTY: "Fill it in",
+    _CONSTANT: "Add rows that differ",
+    _LIKE_DATES: "Write them as 2024-01-31",
+}
 
 
 @dataclass(frozen=True)
@@ -153,6 +163,12 @@ class _Learner:
         if math.isnan(low):
             return self._unless_needed(column, _EMPTY), values
         column = dataclasses.replace(column, low=low, high=high, missing_share=missing.item())
+        if (
+            column.kind == "number"
+            and _DATE_NAME.search(column.name)
+            and any(a <= low <= high <= b for a, b in _DATE_NUMBERS)
+        ):
+            column = dataclasses.replace(column, note=_LIKE_DATES)
         return column if low < high or missing else self._unless_needed(column, _CONSTANT), values
 
     def _unless_needed(self, column: Column, reason: str) -> Column:

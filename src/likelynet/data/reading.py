@@ -30,28 +30,27 @@ def source_for(schema: Schema, X: Any) -> Source:
     )
 
 
-def find_inputs(schema: Schema, table: Table, owner: str = "the model") -> list[int]:
+def find_inputs(schema: Schema, table: Table, owner: str = "the model") -> np.ndarray:
     """Where `schema.needed` are: by name, or in order if either table has no names."""
-    names = [column.name for column in schema.needed]
-    by_name = schema.has_names and table.has_names
-    if by_name or (table.keys is not None and set(names) <= set(table.names)):
-        return table.positions(names)
+    if table.keys is not None:
+        names = [column.name for column in schema.needed]
+        if (schema.has_names and table.has_names) or set(names) <= set(table.names):
+            return np.array(table.positions(names), dtype=np.int64)
     if table.width != len(schema.inputs):
         raise ValueError(
             f"X has {table.width} features, but {owner} is expecting {len(schema.inputs)} features as input."
         )
-    order = {name: position for position, name in enumerate(schema.inputs)}
-    return [order[name] for name in names]
+    return schema.needed_in_order
 
 
 def read_features(schema: Schema, table: Table, owner: str = "the model") -> Features:
     positions = find_inputs(schema, table, owner)
     count = len(schema.numeric)
-    numbers, without_zone = read_numbers(schema.numeric, positions[:count], table)
+    numbers, without_zone = _read_numbers(schema, positions[:count], table)
 
     def codes_of(k: int) -> tuple[np.ndarray, str | None]:
         with table.naming(table.describe(positions[count + k])):
-            return read_codes(table.cells(positions[count + k]), schema.labelled[k], table)
+            return read_codes(table.native_column(positions[count + k]), schema.labelled[k], table)
 
     found = for_each(codes_of, range(len(schema.labelled)), table)
     codes = np.array([own for own, _ in found], np.int64).reshape(len(found), table.rows).T
@@ -62,13 +61,10 @@ def read_features(schema: Schema, table: Table, owner: str = "the model") -> Fea
     return Features(numbers, codes, exposure, table.describe_row, unseen, without_zone)
 
 
-def read_numbers(
-    columns: Sequence[Column], positions: Sequence[int], table: Table
-) -> tuple[np.ndarray, tuple[str, ...]]:
+def _read_numbers(schema: Schema, positions: np.ndarray, table: Table) -> tuple[np.ndarray, tuple[str, ...]]:
     """(rows, columns), and the names of those that have lost their time zone."""
-    at = np.array(positions, dtype=np.int64)
-    plain = table.is_numeric[at] & np.array([column.kind == "number" for column in columns], bool)
-    block = plain_numbers(table, at[plain], columns[0].spelling.missing if columns else ())
+    columns, plain = schema.numeric, table.is_numeric[positions] & schema.is_plain
+    block = plain_numbers(table, positions[plain], schema.options.missing)
     if plain.all():
         return block, ()
 

@@ -175,6 +175,17 @@ class Schema:
         """What a prediction reads."""
         return [*self.numeric, *self.labelled, *self.having("exposure")]
 
+    @functools.cached_property
+    def needed_in_order(self) -> np.ndarray:
+        """The position of each `needed` column among the `inputs`."""
+        order = {name: position for position, name in enumerate(self.inputs)}
+        return np.array([order[column.name] for column in self.needed], dtype=np.int64)
+
+    @functools.cached_property
+    def is_plain(self) -> np.ndarray:
+        """For each `numeric` column, whether it is of numbers, and not of dates or times."""
+        return np.array([column.kind == "number" for column in self.numeric], bool)
+
     def __repr__(self) -> str:
         rows = [("column", "role", "read as")]
         rows.append((", ".join(self.target.names) or "y", "target", self.target.description))

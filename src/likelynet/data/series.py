@@ -12,13 +12,14 @@ from likelynet.data.cells.labels import label_of
 from likelynet.data.cells.missing import is_missing
 
 _EXACT_IN_A_FLOAT = 2**53
-_FEW_ROWS = 500  # for which a Python loop is quicker than a call to Polars
+_FEW_ROWS = 5000  # for which a Python loop is quicker than a call to Polars
 
 
 def as_series(values: Any) -> pl.Series:
     """The type that the column declares is kept. One that Polars lacks becomes text, as in a CSV file."""
     if isinstance(values, pl.Series):
-        return _from_objects(values.to_list()) if values.dtype == pl.Object else values
+        # Unnamed, as Polars takes a name such as "^a$" for a pattern.
+        return _from_objects(values.to_list()) if values.dtype == pl.Object else values.alias("")
     if isinstance(values, np.ndarray):
         return _from_array(values)
     dtype = values.dtype
@@ -35,9 +36,9 @@ def as_series(values: Any) -> pl.Series:
             utc = _from_array(values.array.tz_convert(None).to_numpy())
             return utc.dt.replace_time_zone("UTC").dt.convert_time_zone(name)
     elif dtype.kind in "biuf" or hasattr(dtype, "pyarrow_dtype"):
-        return pl.Series(values)
-    elif "str" in dtype.name and len(values) > _FEW_ROWS:
-        return pl.Series(values, dtype=pl.String)
+        return pl.Series("", values)
+    elif "str" in dtype.name:
+        return pl.Series("", values, dtype=pl.String)
     return _from_objects(values.tolist())
 
 
@@ -74,7 +75,7 @@ def _from_objects(cells: Sequence[Any]) -> pl.Series:
     if all_are(numbers.Number) and not any(issubclass(own, complex) for own in types):
         values = np.array([np.nan if cell is None else float(cell) for cell in cells])
         if not (all_are(numbers.Integral) and (np.abs(values) > _EXACT_IN_A_FLOAT).any()):
-            return pl.Series(values)
+            return pl.Series("", values)
     return pl.Series([label_of(cell) for cell in cells], dtype=pl.String)
 
 
@@ -93,16 +94,20 @@ def as_text(column: pl.Series) -> pl.Series:
     return column.cast(pl.String)
 
 
-def distinct_labels(column: pl.Series) -> tuple[list[str | None], np.ndarray]:
-    """The different cells as text, in order of first appearance, and each row's index among them."""
+def distinct_labels(values: Any) -> tuple[list[str | None], np.ndarray]:
+    """A column's different cells as text, in order of first appearance, and each row's index among them."""
+    if hasattr(values, "iloc") and values.dtype.name in ("category", "str", "string"):
+        codes, found = values.array.factorize(use_na_sentinel=False)  # quicker than converting every cell
+        return list(map(label_of, np.asarray(found, dtype=object).tolist())), codes
+    column = as_series(values)
     if len(column) <= _FEW_ROWS:
-        index: dict[str | None, int] = {}
-        codes = [index.setdefault(cell, len(index)) for cell in as_text(column).to_list()]
-        return list(index), np.array(codes, dtype=np.int64)
+        cells = as_text(column).to_list()
+        index = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
+        return list(index), np.fromiter(map(index.__getitem__, cells), np.int64, len(cells))
     if column.dtype.is_nested() or column.dtype in (pl.Null, pl.Categorical):
         column = as_text(column)
     keys = column.to_physical().alias("key")
     first = keys.arg_unique()
     distinct = keys.gather(first).to_frame().with_row_index()
-    found = keys.to_frame().join(distinct, "key", "left", nulls_equal=True, maintain_order="left")
-    return as_text(column.gather(first)).to_list(), found["index"].to_numpy().astype(np.int64)
+    joined = keys.to_frame().join(distinct, "key", "left", nulls_equal=True, maintain_order="left")
+    return as_text(column.gather(first)).to_list(), joined["index"].to_numpy().astype(np.int64)

@@ -165,14 +165,14 @@ class Table:
     def native_column(self, column: int) -> Any:
         native = self.native
         if isinstance(native, pl.DataFrame):
-            return native.to_series(column)
+            return native.to_series(int(column))
         if self.keys is not None:
-            return native.iloc[:, column]
+            # By name is several times quicker.
+            return native[self.keys[column]] if native.columns.is_unique else native.iloc[:, column]
         return native[:, column] if isinstance(native, np.ndarray) else native[:, [column]].toarray()[:, 0]
 
     def cells(self, column: int) -> pl.Series:
-        # Unnamed, as Polars takes a name such as "^a$" for a pattern.
-        return as_series(self.native_column(column)).alias("")
+        return as_series(self.native_column(column))
 
     @functools.cached_property
     def is_numeric(self) -> np.ndarray:
@@ -188,13 +188,13 @@ class Table:
         native = self.native
         if not len(columns):
             return np.empty((self.rows, 0))
+        whole = np.array_equal(columns, np.arange(self.width))
         if isinstance(native, pl.DataFrame):
             return native[:, columns.tolist()].to_numpy().astype(float, copy=False)
         if self.keys is not None:
-            whole = np.array_equal(columns, np.arange(self.width))
             return (native if whole else native.take(columns, axis=1)).to_numpy(float, na_value=np.nan)
         if isinstance(native, np.ndarray):
-            return native[:, columns].astype(float, copy=False)
+            return (native if whole else native[:, columns]).astype(float, copy=False)
         if self.rows * len(columns) > MOST_SPARSE_CELLS:
             raise ValueError(
                 f"the sparse matrix has {self.rows * len(columns):,} cells, and the limit is "

@@ -62,7 +62,7 @@ def converted(schema: Schema, table: Table) -> Table:
     if table.origin.declares_types:
         return table
     frame = table.native.clone()
-    for column, position in zip(schema.numeric, find_inputs(schema, table), strict=False):
+    for column, position in zip(schema.numeric, find_inputs(schema, table).tolist(), strict=False):
         frame.replace_column(position, _typed_column(table, position, column).alias(frame.columns[position]))
     return Table(frame, table.keys, table.origin, table.row_numbers)
 

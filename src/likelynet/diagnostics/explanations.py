@@ -69,7 +69,7 @@ def permutation_importance(
 
 def importances(model: Any, table: Table, dataset: Dataset, rows: int, random_state: Any) -> list[Importance]:
     rng, is_bare = np.random.default_rng(random_state), isinstance(model, Model)
-    columns = sorted(set(find_inputs(model.schema_, table))) if is_bare else range(table.width)
+    columns = sorted(set(find_inputs(model.schema_, table).tolist())) if is_bare else range(table.width)
     # Each column costs a pass over all columns, so wide tables get fewer rows.
     sample = evenly(np.arange(table.rows), max(min(rows, 20_000_000 // table.width**2), min(rows, 100)))
     table, target = (

@@ -78,21 +78,23 @@ class Ensemble(nn.Module):
         return outputs.transpose(0, 1).clamp(*self.limits)
 
     @functools.cached_property
-    def _lookup(self) -> Lookup | None:
-        """For `predict` on the CPU, which comes only after training."""
-        weight, bias = self.layers()[0]
-        return Lookup(self.basis, weight.flatten(0, 1), bias) if Lookup.pays_for(self.basis) else None
+    def _for_the_cpu(self) -> tuple[Layers, Lookup | None]:
+        """For `predict`, which comes only after training."""
+        (weight, bias), *_ = layers = self.layers()
+        return layers, Lookup(self.basis, weight.flatten(0, 1), bias) if Lookup.pays_for(self.basis) else None
 
     @torch.no_grad()
     def predict(self, channels: Tensor) -> Tensor:
         """Outputs as (rows, members, outputs), on the CPU."""
-        rows, layers, device = len(channels), self.layers(), self.gates.device
+        rows, device = len(channels), self.gates.device
         result = torch.empty(rows, self.shape.members, self.shape.outputs)
-        step, lookup = (_CACHE_ROWS, self._lookup) if device.type == "cpu" else (2**16, None)
+        step, layers, lookup = (
+            (_CACHE_ROWS, *self._for_the_cpu) if device.type == "cpu" else (2**16, self.layers(), None)
+        )
         for start in range(0, rows, step):
             block = channels[start : start + step].to(device)
             padded = nn.functional.pad(block, (0, 0, 0, -len(block) % _BLOCK))
-            result[start : start + step] = self.limited(self(padded, layers, lookup))[: len(block)]
+            result[start : start + step] = self.limited(self.forward(padded, layers, lookup))[: len(block)]
         return result
 
     def _asdict(self) -> dict[str, Any]:

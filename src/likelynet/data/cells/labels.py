@@ -43,6 +43,7 @@ def tidied(label: str) -> str:
 
 def _folded(label: str) -> str:
     label = " ".join(label.split())
+    label = label[:-1] if label[-1:] == "." and label[-2:-1].isalpha() else label  # a full stop
     return label.lower() if label.isascii() else unicodedata.normalize("NFKC", label).casefold()
 
 

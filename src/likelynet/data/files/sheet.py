@@ -43,12 +43,14 @@ def check_width(width: int) -> None:
 
 
 def has_content(frame: pl.DataFrame) -> pl.Series:
-    """Mark the rows in which some cell is neither empty nor only spaces."""
+    """Mark the rows in which some cell is neither empty nor only spaces. Dashes under the header are a rule."""
     found = pl.repeat(False, frame.height, eager=True)
     for column in frame:
         found |= is_filled(column)
         if found.all():
             break
+    if frame.height and frame.width > 1 and not "".join(cell or "" for cell in frame.row(0)).strip(" -–—=:"):
+        found[0] = False
     return found
 
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-import numpy as np
 import onnx
+import polars as pl
 import torch
 from torch import Tensor
 
@@ -12,7 +12,6 @@ from likelynet.data.cells.missing import NEVER_LABELS
 from likelynet.data.cells.zones import clock_changes
 from likelynet.data.columns import missing_numbers, read_codes
 from likelynet.data.schema import ANY_ZONE, Column, Schema
-from likelynet.data.series import as_series
 from likelynet.data.source import as_source
 from likelynet.tabular.export.recorder import Recorder
 
@@ -41,7 +40,7 @@ def label_codes(recorder: Recorder, name: str, column: Column) -> Tensor:
     """A graph can only look text up, so it is given the likely spellings with what the schema makes of each."""
     known = (*column.labels, *column.spelling.missing)
     spellings = sorted({*NEVER_LABELS, "NA", *(form for label in known for form in likely_spellings(label))})
-    cells = as_series(np.array(spellings, dtype=object))
+    cells = pl.Series(spellings)
     codes = read_codes(cells, column, as_source(cells.to_frame()).whole)[0]
     mapping: dict[str, Any] = {"keys_strings": spellings, "values_int64s": codes.tolist()}
     node = recorder.node(

@@ -11,6 +11,7 @@ from likelynet.numerics.samples import evenly, weighted_quantiles
 from likelynet.tabular.inputs.encoder import QUANTILE_ROWS, Encoder
 
 _MOST_RAMPS = 256  # over all channels; the first layer's cost follows it
+_ROWS_TO_SORT_BY = 256
 _RAMP_GATE = 0.6  # ramps start quieter than lines, as they fit noise more easily
 
 
@@ -58,10 +59,13 @@ def fit_basis(encoder: Encoder, channels: np.ndarray, weight: np.ndarray) -> tup
     varying = np.flatnonzero(channels.min(0) < channels.max(0)).tolist()
     sample = evenly(np.arange(len(channels)), QUANTILE_ROWS)
     rows, weight = channels[sample], weight[sample]
+    # In an order that their contents decide, so that reordering or renaming columns changes nothing.
+    varying = [varying[k] for k in np.lexsort(rows[:_ROWS_TO_SORT_BY, varying])]
     inputs: list[_Input] = []
+    levels_of = dict(zip(encoder.level_channels, encoder.levels, strict=True))
     gates: list[float] = []
-    for channel, levels in zip(encoder.level_channels, encoder.levels, strict=True):
-        if channel in varying and levels.indicators:
+    for channel in varying:
+        if (levels := levels_of.get(channel)) and levels.indicators:
             inputs += [_Input(channel, code, -1, -1, 0, 1, len(gates)) for code in range(levels.indicators)]
             gates.append(1.0)
     indicators = len(inputs)

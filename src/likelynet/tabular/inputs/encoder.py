@@ -78,10 +78,9 @@ class Encoder:
         parts = []
         if len(centre):
             numbers = with_date_parts(numbers, self.is_date)
-            z = (numbers - centre) / spread
+            z = ((numbers - centre) / spread).float().nan_to_num(0.0)
             inner = z.clamp(-_LINEAR_RANGE, _LINEAR_RANGE)
-            beyond = (z - inner).abs().clamp(max=1e300).log1p()
-            parts.append((inner + z.sign() * beyond).float().nan_to_num(0.0))
+            parts.append(inner.addcmul(z.sign(), (z - inner).abs().log1p()))
         if len(flagged):
             parts.append(numbers.index_select(1, flagged).isnan().float())
         if self.levels:
