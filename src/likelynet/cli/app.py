@@ -57,7 +57,12 @@ def _names(given: list[str] | None) -> list[str]:
 
 
 def _families(text: str) -> str | list[str]:
-    names = [name.strip().lower().replace("-", "_") for name in text.split(",")]
+    """A comma inside brackets, as in `Mixture(gamma, 2)`, does not end a name."""
+    names = [""]
+    for part in text.split(","):
+        is_open = names[-1].count("(") > names[-1].count(")")
+        names += [f"{names.pop()},{part}" if is_open else part.strip()]
+    names = [name if "(" in name else name.lower().replace("-", "_") for name in names[1:]]
     return names if len(names) > 1 else names[0]
 
 

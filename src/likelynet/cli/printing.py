@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import likelynet as ln
+
 
 @contextlib.contextmanager
 def warnings_as_notes(category: type[Warning]) -> Iterator[None]:
@@ -52,7 +54,7 @@ def print_model(model: Any, more: Mapping[str, str]) -> None:
 
 
 def _network_lines(model: Any) -> dict[str, str]:
-    family, held_out, board, schema = model.family_, model.held_out_, model.leaderboard_, model.schema_
+    family, board, schema = model.family_, model.leaderboard_, model.schema_
     reason = "which suits the kind of target" if model.family == "auto" else "as asked"
     if len(board) > 1:
         reason = f"the best of {len(board)} on held-out rows"
@@ -66,10 +68,8 @@ def _network_lines(model: Any) -> dict[str, str]:
         "Family": f"{family.name}, {reason}\nfor {family.derivation.suits}",
         "Activation": family.activation,
         "Loss": family.derivation.loss_name,
-        "Held-out NLL": f"{held_out['nll']:.4f}, against {held_out['constant_nll']:.4f} for a constant prediction",
+        **ln.diagnostics.held_out_lines(model.held_out_),
     }
-    if "coverage_90" in held_out:
-        lines["Coverage"] = f"90% intervals covered {held_out['coverage_90']:.1%} of held-out rows"
     if len(board) > 1 and not family.allows_missing:
         chosen = min(row["nll"] for row in board if row["chosen"])
         others = [row for row in board if not row["chosen"]][:3]

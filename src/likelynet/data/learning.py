@@ -26,6 +26,7 @@ from likelynet.data.files.sheet import is_filled
 from likelynet.data.messages import listed, option, warn
 from likelynet.data.observations import Observations
 from likelynet.data.reading import plain_numbers, read_exposure
+from likelynet.data.repeats import are_frequencies
 from likelynet.data.schema import Column, Schema, Spelling, Target
 from likelynet.data.table import Key, Table
 from likelynet.data.targets import encode_target
@@ -177,14 +178,16 @@ class _Learner:
     @functools.cached_property
     def _repeats(self) -> np.ndarray:
         """How many rows each one stands for. In a table of frequencies, that is its weight."""
-        return self.weight if np.all(self.weight % 1 == 0) else np.ones(len(self.weight))
+        return self.weight if are_frequencies(self.weight) else np.ones(len(self.weight))
 
     def _with_labels(
         self, column: Column, labels: Labels, cells: pl.Series, named: bool
     ) -> tuple[Column, np.ndarray]:
         uses = dict(zip(labels.distinct, np.bincount(labels.of_row, self._repeats).tolist(), strict=True))
         total, missing = self._repeats.sum().item(), uses.pop(None, 0)
-        is_private = not (named or is_declared_categorical(cells) or set(uses) <= {"true", "false"})
+        is_private = not (
+            named or is_declared_categorical(cells) or (uses and set(uses) <= {"true", "false"})
+        )
         fewest = 1 if self.keeps_all else FEWEST_ROWS_OF_A_LABEL if is_private else 2
         common = {str(label) for label, count in uses.items() if count >= fewest}
         if len(common) > MOST_LABELS:
@@ -209,10 +212,10 @@ class _Learner:
             column.missing_code if own is None else known.get(own, column.other_code)
             for own in labels.distinct
         ]
+        if not uses and is_private:
+            return self._with_range(dataclasses.replace(column, kind="number"), np.full(len(cells), np.nan))
         if not uses:
-            column = self._unless_needed(
-                dataclasses.replace(column, kind="number" if cells.dtype == pl.Null else "label"), _EMPTY
-            )
+            column = self._unless_needed(column, _EMPTY)
         elif len(uses) == 1 and not missing:
             column = self._unless_needed(column, _CONSTANT)
         elif not common:

@@ -8,12 +8,13 @@ from likelynet.diagnostics.explanations import feature_effect, known_rows, permu
 from likelynet.diagnostics.scores import evaluate
 from likelynet.diagnostics.set_aside import report_on_held_out
 from likelynet.diagnostics.verdicts import Verdict, verdict
-from likelynet.diagnostics.wording import score_lines
+from likelynet.diagnostics.wording import held_out_lines, score_lines
 
 __all__ = [
     "Verdict",
     "evaluate",
     "feature_effect",
+    "held_out_lines",
     "permutation_importance",
     "report",
     "report_on_held_out",

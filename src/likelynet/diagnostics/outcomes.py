@@ -106,6 +106,18 @@ class Outcomes:
             self.target if self.predictions.family.support.is_censored else self.value, 0
         )
 
+    @functools.cached_property
+    def totals(self) -> tuple[float, float, float] | None:
+        """The predicted and the actual total of a target of one number, and the standard error of their difference."""
+        family = self.predictions.family
+        if family.support.is_censored or family.is_circular or not self.has_quantiles or self.value.ndim > 1:
+            return None
+        if not np.isfinite(mean := self.predictions.mean).all():
+            return None
+        residuals = self.value - mean
+        error = np.linalg.norm(self.weight * (residuals - np.average(residuals, weights=self.weight)))
+        return float(self.weight @ mean), float(self.weight @ self.value), float(error)
+
     @property
     def pooled(self) -> tuple[np.ndarray, np.ndarray, float]:
         """The PIT of all columns together, each value's share of the weight, and the effective number of values."""

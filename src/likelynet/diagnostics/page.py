@@ -1,6 +1,7 @@
 """The report: one HTML page that needs nothing else."""
 
 import base64
+import dataclasses
 import io
 import os
 import warnings
@@ -21,12 +22,13 @@ from likelynet.diagnostics.outcomes import Outcomes
 from likelynet.diagnostics.plots.style import SIZE
 from likelynet.diagnostics.scores import Tally
 from likelynet.diagnostics.verdicts import Verdict, judge
-from likelynet.diagnostics.wording import score_lines
+from likelynet.diagnostics.wording import held_out_lines, score_lines
 from likelynet.models.model import Model
 from likelynet.models.scorers import unwrapped
 
 _DETAILED_ROWS, _DETAILED_ROWS_OF_A_SERIES = 3000, 200
 _EFFECTS = 4
+_NO_SKILL = "The model has learnt nothing from the features: it does no better than a constant."
 
 
 class Picture(NamedTuple):
@@ -36,9 +38,17 @@ class Picture(NamedTuple):
 
 
 def write_page(
-    model: Any, table: Table, dataset: Dataset, path: str | os.PathLike[str], note: str = ""
+    model: Any,
+    table: Table,
+    dataset: Dataset,
+    path: str | os.PathLike[str],
+    note: str = "",
+    held_out: dict[str, Any] | None = None,
 ) -> Verdict:
-    """`table` and `dataset` are the same rows, as `known_rows` gives them."""
+    """`table` and `dataset` are the same rows, as `known_rows` gives them.
+
+    If the model is a copy, `held_out` is that of the original.
+    """
     inner = unwrapped(model, table.take(slice(1)).native)[0]
     with replacing(path) as partial:
         detailed = _DETAILED_ROWS_OF_A_SERIES if inner.family_.has_slow_tails else _DETAILED_ROWS
@@ -47,6 +57,10 @@ def write_page(
         verdict, name = judge(outcomes), ", ".join(inner.schema_.target.names) or "the target"
         if len(outcomes) > detailed and not inner.predicts_classes:
             note += f" CRPS, pinball loss, RMSE, width and coverage are from {detailed:,} of the rows."
+        scores, held_out = tally.scores(), getattr(inner, "held_out_", {}) if held_out is None else held_out
+        fit = held_out_lines(held_out) if held_out else {}
+        if scores["skill"] <= 0 or not held_out.get("beats_a_constant", True):
+            verdict = dataclasses.replace(verdict, headline=f"{verdict.headline} {_NO_SKILL}")
         template = resources.files(__package__).joinpath("report.html").read_text("utf-8")
         page = (
             jinja2.Environment(autoescape=True, trim_blocks=True)
@@ -56,7 +70,8 @@ def write_page(
                 verdict=verdict,
                 note=note,
                 family=inner.family_,
-                scores=score_lines(tally.scores()),
+                scores=score_lines(scores)
+                | {key: text for key, text in fit.items() if key in ("Backtest", "Left out")},
                 summary=str(inner.summary()) if hasattr(inner, "summary") else "",
                 sections={
                     "Is the distribution right?": list(_checks(inner, outcomes, name)),

@@ -9,6 +9,7 @@ import numpy as np
 from likelynet.data.dataset import Dataset
 from likelynet.data.observations import Roles
 from likelynet.diagnostics.outcomes import Outcomes
+from likelynet.models.fitted import check_level
 from likelynet.models.model import Model
 from likelynet.models.scorers import unwrapped
 
@@ -48,10 +49,10 @@ class Tally:
 
     def __init__(self, model: Model, level: float = 0.9, detailed_rows: int = sys.maxsize) -> None:
         self.model, self.level, self.detailed_rows = model, level, detailed_rows
-        self.tail = model._fitted.interval_tail(level)
+        check_level(level)
         self.sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
         self.bins = np.zeros(_CALIBRATION_BINS)
-        self.rows = self.outside = 0
+        self.totals, self.rows, self.outside = np.zeros(2), 0, 0
         self.examples: list[dict[str, Any]] = []
 
     def add(self, dataset: Dataset) -> Outcomes:
@@ -86,6 +87,8 @@ class Tally:
                 "pit_coverage", np.where(np.isnan(distance), np.nan, distance <= self.level / 2), weight
             )
             self._add_numbers(outcomes.sample(self.detailed_rows))
+            if totals := outcomes.totals:
+                self.totals += totals[:2]
         return outcomes
 
     def _record(self, name: str, values: np.ndarray, weight: np.ndarray) -> None:
@@ -125,9 +128,9 @@ class Tally:
             outcomes.value,
             outcomes.weight,
         )
-        tail = self.tail
-        lower, upper = predictions.icdf(tail), predictions.isf(tail)
-        known = {round(tail, 12): lower, round(1 - tail, 12): upper}
+        lower, upper = self.model.fitted_.interval(predictions, self.level)
+        tail, is_plain = (1 - self.level) / 2, self.model.fitted_.conformal_scores is None
+        known = {round(tail, 12): lower, round(1 - tail, 12): upper} if is_plain else {}
         self._record("width", upper - lower, weight)
         if family.support.is_censored:
             return  # the other scores need the value itself, and the rows that have one are not a fair sample
@@ -155,6 +158,8 @@ class Tally:
             scores["log_loss"] = scores["nll"]
             means["calibration_error"] = float(np.abs(self.bins).sum() / self.sums["accuracy"][1])
         scores |= {"level": self.level} if "width" in means else {}
+        if self.totals.any():
+            means |= {"predicted_total": float(self.totals[0]), "actual_total": float(self.totals[1])}
         scores |= means | {"outside_support": self.outside}
         if self.outside:
             scores |= {"nll_inside_support": nll, "outside_support_examples": self.examples}

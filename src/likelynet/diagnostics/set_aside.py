@@ -7,6 +7,7 @@ import numpy as np
 
 from likelynet.data.dataset import Dataset
 from likelynet.data.observations import Roles
+from likelynet.data.repeats import with_copies_grouped
 from likelynet.diagnostics.verdicts import Verdict
 from likelynet.models.model import Model
 from likelynet.models.settings import Progress
@@ -39,8 +40,10 @@ def report_on_held_out(
     from likelynet.diagnostics.page import write_page  # Matplotlib is slow to load
 
     team = team or Team()
-    dataset = model.read_training_rows(X, Roles(y, sample_weight, groups, event, trials), team)
-    aside = _set_aside(dataset, getattr(model, "random_state", 0))
+    dataset = with_copies_grouped(
+        model.read_training_rows(X, Roles(y, sample_weight, groups, event, trials), team)
+    )
+    aside = _set_aside(dataset, model)
     copy, test = (
         model.refitted(dataset.take(np.flatnonzero(~aside)), team, progress),
         dataset.take(np.flatnonzero(aside)),
@@ -52,14 +55,15 @@ def report_on_held_out(
         "and this page describes a copy of the model that was fitted to the rest. The model itself was fitted "
         "to all the rows. The family of both was chosen on all the rows."
     )
-    return write_page(copy, test.observed.table, test, path, note)
+    return write_page(copy, test.observed.table, test, path, note, getattr(model, "held_out_", None))
 
 
-def _set_aside(dataset: Dataset, random_state: Any) -> np.ndarray:
+def _set_aside(dataset: Dataset, model: Model) -> np.ndarray:
     groups = np.arange(dataset.rows) if dataset.groups is None else dataset.groups
+    random_state = getattr(model, "random_state", 0)
     seed = random_state if isinstance(random_state, int | np.integer) else 0
     aside = (np.random.default_rng(seed).permutation(groups.max() + 1) % _PARTS == 0)[groups]
-    if dataset.groups is None:
+    if hasattr(model, "formula"):
         # A linear model needs some row of each label and class to learn from.
         classes = dataset.target.T if dataset.schema.target.form == "classes" else ()
         for codes in (*dataset.features.codes.T, *classes):

@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from likelynet.diagnostics.outcomes import Outcomes
-from likelynet.families.candidates import Symptom, remedy_for
+from likelynet.diagnostics.wording import totals_in_words
+from likelynet.families.remedies import Symptom, remedy_for
 from likelynet.models.choice import takes_classes
 
 _ERRORS = 3.3  # one chance in 1,000 for each of about ten checks
 _FEW_ROWS = 100
 _SHIFT = 0.03  # in coverage, or in the share of rows above the median
+_MISSED_TOTAL = 0.05
 _CALIBRATION_BINS, _MISCALIBRATED = 8, 0.03
 
 
@@ -105,14 +107,35 @@ def _judge_numbers(outcomes: Outcomes) -> tuple[str, list[str]]:
             f"The predicted medians are too {'low' if above > 0 else 'high'}, "
             f"with {0.5 + above:.0%} of rows above them{advice('skewed')}"
         )
+    totals = ""
+    if outcomes.totals:
+        predicted, actual, error = outcomes.totals
+        totals = f" Their total was {totals_in_words(predicted, actual)}."
+        if _is_unbalanced(outcomes, predicted, actual, error):
+            problems.append(
+                f"The predicted means are too {'low' if predicted < actual else 'high'}: try the family auto, and "
+                "check that these rows are like the training rows."
+            )
     shared = family.support.is_censored or (
         not family.allows_missing and outcomes.predictions[:1].distribution.law.has_masses
     )
     how = " (a row that is censored, or tied with an end, counts in part)" if shared else ""
     return (
-        f"The 90% intervals covered {shares @ within[0.9]:.0%} of {len(outcomes):,} held-out rows{how}.",
+        f"The 90% intervals covered {shares @ within[0.9]:.0%} of {len(outcomes):,} held-out rows{how}.{totals}",
         problems,
     )
+
+
+def _is_unbalanced(outcomes: Outcomes, predicted: float, actual: float, error: float) -> bool:
+    if abs(predicted - actual) <= max(
+        _ERRORS * error, _MISSED_TOTAL * outcomes.weight @ np.abs(outcomes.value)
+    ):
+        return False
+    # A sample that happens to lack a large target has a low total and a small error. So ask the model's own draws.
+    some = outcomes.sample(5000)
+    draws = some.predictions.sample(400, random_state=0) @ some.weight
+    own = some.weight @ some.value
+    return not draws.min() <= own <= draws.max()
 
 
 def calibration_bins(chances: np.ndarray, occurred: np.ndarray, weight: np.ndarray, bins: int) -> np.ndarray:

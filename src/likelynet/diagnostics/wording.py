@@ -12,6 +12,35 @@ _NAMES = {
 }
 
 
+def totals_in_words(predicted: float, actual: float) -> str:
+    shown = [f"{own:,.0f}" if 1000 <= abs(own) < 1e12 else f"{own:.4g}" for own in (predicted, actual)]
+    return "predicted {} against an actual {}".format(*shown)
+
+
+def held_out_lines(held_out: dict[str, Any]) -> dict[str, str]:
+    """A model's `held_out_`, as a label and a sentence for each figure."""
+    lines = {
+        "Held-out NLL": f"{held_out['nll']:.4f}, against {held_out['constant_nll']:.4f} for a constant prediction"
+    }
+    if not held_out.get("beats_a_constant", True):
+        lines["Held-out NLL"] += "\nThe fit learnt nothing from the features: the difference may be chance."
+    if "coverage_90" in held_out:
+        lines["Coverage"] = f"90% intervals covered {held_out['coverage_90']:.1%} of held-out rows"
+    if "actual_total" in held_out:
+        lines["Total"] = (
+            totals_in_words(held_out["predicted_total"], held_out["actual_total"]) + ", on held-out rows"
+        )
+    if test := held_out.get("backtest"):
+        lines["Backtest"] = (
+            f"on the {test['rows']:,} rows with {test['column']!r} from {test['from']} to {test['to']}, forecasts from "
+            f"earlier rows covered {test['coverage_90_unwidened']:.0%}.\nSo 90% intervals after {test['to']} are "
+            f"wider; those would have covered {test['coverage_90']:.0%}."
+        )
+    if held_out.get("wild_targets"):
+        lines["Left out"] = "\n".join(held_out["wild_targets"])
+    return lines
+
+
 def score_lines(scores: dict[str, Any]) -> dict[str, str]:
     """What `evaluate` returned, as a label and a sentence for each score."""
     lines = {
@@ -28,6 +57,8 @@ def score_lines(scores: dict[str, Any]) -> dict[str, str]:
         )
         if abs(coverage - scores["pit_coverage"]) > 0.02:
             lines["Coverage"] += f" ({scores['pit_coverage']:.1%} by randomised PIT)"
+    if "actual_total" in scores:
+        lines["Total"] = totals_in_words(scores["predicted_total"], scores["actual_total"])
     if scores["outside_support"]:
         examples = ", ".join(
             f"row {one['row']} ({one['value']!r})" for one in scores["outside_support_examples"]

@@ -11,13 +11,15 @@ from likelynet.families.combinators.censored import Censored
 from likelynet.families.combinators.inflated import Inflated
 from likelynet.families.combinators.joint import Joint
 from likelynet.families.combinators.mixture import Mixture
-from likelynet.families.combinators.transformed import Bounded, Log, Logit
+from likelynet.families.combinators.rescaled import Rescaled
+from likelynet.families.combinators.transformed import Asinh, Bounded, Log, Logit
 from likelynet.families.combinators.truncated import Truncated
 from likelynet.families.core.family import Family
 from likelynet.families.custom import Custom
 from likelynet.families.dirichlet import Dirichlet
 from likelynet.families.fixed_normal import FixedNormal
 from likelynet.families.gamma import Gamma
+from likelynet.families.grades import Grades
 from likelynet.families.gumbel import Gumbel
 from likelynet.families.inflated import (
     InflatedBeta,

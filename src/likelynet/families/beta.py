@@ -164,6 +164,10 @@ class Beta(Family):
             return torch.stack([log_alpha - log_beta, log_alpha.logaddexp(log_beta)], -1)
         return super()._to_raw(values)
 
+    def widened(self, raw: Tensor, variance: Tensor) -> Tensor:
+        mean = raw[..., 0].sigmoid()
+        return self._with_more_spread(raw, variance * mean * (1 - mean), -1)
+
     def law(self, raw: Tensor) -> Law:
         parameters = self.parameters(raw)
         return BetaLaw(parameters["alpha"], parameters["beta"])

@@ -1,7 +1,9 @@
-"""The families worth comparing for a target, and the cells in which to compare them fairly."""
+"""The families worth comparing for a target."""
 
+import itertools
+import math
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -10,17 +12,22 @@ from likelynet.families import registry
 from likelynet.families.combinators.censored import Censored
 from likelynet.families.combinators.inflated import Inflated
 from likelynet.families.combinators.mixture import Mixture
-from likelynet.families.combinators.transformed import Bounded
+from likelynet.families.combinators.rescaled import Rescaled
+from likelynet.families.combinators.transformed import Asinh, Bounded, Log
 from likelynet.families.core.family import Family
+from likelynet.families.grades import Grades
+from likelynet.families.shape import Shape
 from likelynet.numerics.columns import TensorColumns
 
-_HEAPED = 0.01  # the share of rows on one value, from which it counts as a heap
-_ROWS_FOR_MIXTURES = 500
+_ROWS_FOR_TWO_PEAKS, _ROWS_FOR_MORE_PEAKS = 30, 500
 # One of their tails falls so fast that a single unforeseen row can cost thousands of nats.
 _THIN_TAILED, _ROWS_FOR_THIN_TAILS = ("gumbel", "weibull", "inverse_gaussian", "sinh_arcsinh"), 300
 _LARGEST_COUNT = 1000  # a median above this is an amount that happens to be whole
-_REAL = ("normal", "student_t", "laplace", "logistic", "gumbel", "sinh_arcsinh")
-_POSITIVE = ("gamma", "lognormal", "weibull", "inverse_gaussian")
+_FEW_VALUES, _MOST_GRADES = 12, 40  # no density suits the first; the second is as many as can be learnt
+_ROWS_A_GRADE = 4
+_RARE_END = 5  # rows; beyond an end that is this rare, the next value may yet turn up
+_LONG_TAIL = 6.0  # robust deviations from the median, which normal noise never reaches
+_ZERO_INFLATED = ("gamma", "lognormal", "poisson", "negative_binomial")
 
 
 class Candidates(NamedTuple):
@@ -29,6 +36,10 @@ class Candidates(NamedTuple):
     presumed: list[Family]
     bounded: list[Family]
     plainest_first: bool = True  # a user's list is in no such order
+    limits: tuple[float, float] = (
+        -math.inf,
+        math.inf,
+    )  # which no training row passes, nor should a prediction
 
     def those(self, test: Callable[[Family], object]) -> "Candidates":
         return self._replace(
@@ -45,85 +56,160 @@ class Candidates(NamedTuple):
         return self.those(lambda f: f.accepts(TensorColumns(target.new_zeros(f.n_outputs)), columns).all())
 
 
-def resolution(y: np.ndarray) -> float:
-    """The step to which the target was rounded, or 0 if no value repeats and they are not whole numbers."""
-    values, counts = np.unique(y, return_counts=True)
-    if len(values) < 2:
-        return 0.0
-    gaps, whole = np.diff(values), bool(np.all(values == np.floor(values)))
-    if counts.max() == 1 or (whole and np.median(gaps) == 1):
-        return float(whole)
-    return float(np.quantile(gaps, 0.25, method="lower"))
-
-
 def _named(*names: str | Family) -> list[Family]:
     return [registry.family(name) for name in names]
 
 
 def for_target(y: np.ndarray, *, exposure: bool = False) -> Candidates:
     """For one finite number per row. Every candidate has a finite mean; within a list, simpler ones come first."""
-    if not exposure and np.isin(y, (0, 1)).all() and y.min() < y.max():
+    shape = Shape.of(y)
+    if exposure:
+        return Candidates(_with_exposure(shape), [])
+    if len(shape.values) == 1:
+        return Candidates(_named("normal"), [])
+    if shape.values.tolist() == [0, 1]:
         return Candidates(_named("bernoulli"), [])
-    found = _for_values(y)
-    if len(y) < _ROWS_FOR_THIN_TAILS:
-        found = found.those(lambda family: family.name not in _THIN_TAILED)
-    if not exposure:
-        return found
-    able = [family for family in found.families if family.takes_exposure]
-    if not able and y.min() < 0:
+    heaps = shape.heaps()
+    lowers, uppers = shape.limits(heaps)
+    counts = _counts(shape, heaps) if uppers[0] == math.inf else []
+    grades = _grades(shape, lowers[-1], uppers[-1], may_pass_the_top=bool(counts))
+    limits = (lowers[-1], uppers[-1])
+    if grades and len(shape.values) <= _FEW_VALUES:
+        return Candidates([*counts, *grades], [], limits=limits)
+    # Small counts are their own kind; among larger ones, a density may stand for whole numbers.
+    if counts and shape.values[0] <= 1 and shape.quantile(0.75) < 5:
+        return Candidates([*counts, *grades], [], limits=limits)
+    first, *others = (_densities(shape, *ends, heaps) for ends in itertools.product(lowers, uppers))
+    bounded = [family for own in others for family in own]
+    if lowers[0] == -math.inf:
+        return Candidates(first, [*counts, *grades, *bounded], limits=limits)
+    return Candidates([*counts, *grades, *first], bounded, limits=limits)
+
+
+def _with_exposure(shape: Shape) -> list[Family]:
+    if (low := shape.values[0]) < 0:
         raise ValueError(
-            f"an exposure needs a target of counts or amounts, but the target goes down to {y.min():g}"
+            f"an exposure needs a target of counts or amounts, but the target goes down to {low:g}"
         )
-    return Candidates(able or _named("gamma" if y.min() > 0 else "zero_inflated_gamma"), [])
+    counts = _counts(shape, ())
+    bases = _for_size(shape, ["gamma", "inverse_gaussian", *_mixtures(shape, "gamma", 2)])
+    amounts = bases if low > 0 else [*(_inflated(base, (0.0,)) for base in bases), registry.family("tweedie")]
+    return counts if counts and low <= 1 else [*counts, *amounts]
 
 
-def _for_values(y: np.ndarray) -> Candidates:
-    values, counts = np.unique(y, return_counts=True)
-    low, high = values[0], values[-1]
-    whole = bool(np.all(values == np.floor(values)))
+def _counts(shape: Shape, heaps: tuple[float, ...]) -> list[Family]:
+    low, high = shape.values[0], shape.values[-1]
+    if low < 0 or not shape.is_whole or shape.quantile(0.5) > _LARGEST_COUNT:
+        return []
+    found = _named("poisson", "negative_binomial")
+    found += [_inflated(base, (0.0,)) for base in found] if low == 0 else []
+    mean = np.average(shape.values, weights=shape.counts)
+    if low <= 1 and np.average((shape.values - mean) ** 2, weights=shape.counts) < 1.5 * mean:
+        found += _named("com_poisson")
+    found += _mixtures(shape, "negative_binomial", 2) if high > 10 else []
+    return [*found, Inflated("negative_binomial", heaps)] if set(heaps) - {0} else found
 
-    def mixtures(*bases: tuple[str, int], beside: tuple[float, ...] = ()) -> list[Family]:
-        # A component could sit on a repeated value and win by a spike.
-        heap = counts[~np.isin(values, beside)].max(initial=0)
-        allowed = len(y) >= _ROWS_FOR_MIXTURES and heap <= max(_HEAPED * len(y), 10)
-        return [Mixture(*base) for base in bases if allowed]
 
-    real = _named(*_REAL, *mixtures(("normal", 2), ("normal", 4)))
-    if len(values) == 1:
-        return Candidates(real[:1], [])
-    if low >= 0 and whole and np.median(y) <= _LARGEST_COUNT:
-        count = _named("poisson", "negative_binomial")
-        count += _named("zero_inflated_poisson", "zero_inflated_negative_binomial") if low == 0 else []
-        count += _named("com_poisson") if low <= 1 and y.var() < 1.5 * y.mean() else []
-        count += (
-            [Mixture("negative_binomial", 2)]
-            if low <= 1 and len(y) >= 4 * _ROWS_FOR_MIXTURES and high > 10
-            else []
-        )
-        others = _named("normal", "student_t", *(_POSITIVE[:2] if low > 0 else ()))
-        return Candidates(count, others) if low <= 1 else Candidates(real, [*count, *others[2:]])
-    ends = np.mean((y == 0) | ((y == 1) & (high == 1)))
-    if low >= 0 and high <= 1:
-        bases = _named("beta", "logit_normal", *mixtures(("beta", 3), beside=(0, 1)))
-        if not ends:
-            return Candidates(real, [*bases, *_named(*_POSITIVE)])
-        inflated = _named("inflated_beta", *(Inflated(base, (0, 1)) for base in bases[1:]))
-        # On a grid that happens to end at 0 or 1, the end is no more common than other values.
-        heaped = ends >= _HEAPED and ((low, high) == (0, 1) or ends * len(y) > 2 * np.sort(counts)[-2])
-        return Candidates(inflated, []) if heaped else Candidates(real, inflated)
-    if low == 0 and ends >= _HEAPED and counts[0] > 1:
-        others = [Inflated(base) for base in ("weibull", *mixtures(("lognormal", 2), beside=(0,)))]
-        return Candidates(_named("zero_inflated_gamma", "zero_inflated_lognormal", "tweedie", *others), [])
-    return Candidates(
-        real, _named(*_POSITIVE, *mixtures(("lognormal", 2), ("lognormal", 4))) if low > 0 else []
+def _grades(shape: Shape, lower: float, upper: float, *, may_pass_the_top: bool) -> list[Family]:
+    """A probability for each value, if there are few enough and new rows are unlikely to have another."""
+    values, counts = shape
+    step = np.diff(values).min()
+    positions = (values - values[0]) / step
+    if positions[-1] < min(_MOST_GRADES, 2 * len(values)) and np.allclose(
+        positions, positions.round(), atol=1e-6
+    ):
+        seen = dict(zip(positions.round().astype(int).tolist(), values.tolist(), strict=True))
+        span = range(-int(counts[0] < _RARE_END), max(seen) + 1 + int(counts[-1] < _RARE_END))
+        grid = [seen.get(k, float(f"{values[0] + k * step:.10g}")) for k in span]
+        values = np.array([value for value in grid if lower <= value <= upper])
+    elif len(values) > _FEW_VALUES or np.sum(counts == 1) > 0.01 * shape.rows:
+        return []
+    is_open_count = (
+        may_pass_the_top and shape.values[0] <= 1 and counts[-1] < _RARE_END and len(values) > _FEW_VALUES
     )
+    return [] if shape.rows < _ROWS_A_GRADE * len(shape.values) or is_open_count else [Grades(values)]
+
+
+def _mixtures(shape: Shape, base: str | Family, *sizes: int) -> list[Family]:
+    needed = {size: _ROWS_FOR_TWO_PEAKS if size == 2 else _ROWS_FOR_MORE_PEAKS for size in sizes}
+    return [Mixture(base, size) for size, rows in needed.items() if shape.rows >= rows]
+
+
+def _for_size(shape: Shape, bases: list[str | Family]) -> list[Family]:
+    return [
+        own for own in _named(*bases) if shape.rows >= _ROWS_FOR_THIN_TAILS or own.name not in _THIN_TAILED
+    ]
+
+
+def _densities(whole: Shape, lower: float, upper: float, heaps: tuple[float, ...]) -> list[Family]:
+    """Between two limits, with a mass at each heap and at each limit that some row is on."""
+    atoms = {*heaps, *({lower, upper} & {*whole.values[[0, -1]].tolist()})}
+    shape, bases = whole.without(tuple(atoms)), list[Family]()
+    if math.isfinite(lower) and math.isfinite(upper):
+        sizes = (3,) if shape.rows >= _ROWS_FOR_MORE_PEAKS else (2,)
+        bases = _named("beta", "logit_normal", *_mixtures(shape, "beta", *sizes))
+        if (lower, upper) != (0, 1):
+            bases = [Bounded(base, lower, upper) for base in bases]
+        # A proportion that is sometimes on one of its ends may be on the other.
+        atoms |= {lower, upper} if atoms & {lower, upper} and (lower, upper) in ((0, 1), (0, 100)) else set()
+    elif math.isfinite(lower) or math.isfinite(upper):
+        positive = ["gamma", "lognormal", "weibull", "inverse_gaussian", Log("laplace")]
+        bases = _for_size(shape, [*positive, *_mixtures(shape, "lognormal", 2, 4)])
+        if lower != 0:
+            bases = [
+                Rescaled(base, *((lower, 1.0) if math.isfinite(lower) else (upper, -1.0))) for base in bases
+            ]
+    else:
+        real = ["normal", "student_t", "laplace", "logistic", "gumbel", "sinh_arcsinh"]
+        bases = _for_size(shape, [*real, *_mixtures(shape, "normal", 2, 4), *_long_tailed(shape)])
+    if not atoms:
+        return bases
+    found = [_inflated(base, tuple(sorted(atoms))) for base in bases]
+    return [*found, registry.family("tweedie")] if (lower, upper, atoms) == (0, math.inf, {0}) else found
+
+
+def _long_tailed(shape: Shape) -> list[Family]:
+    """Like the lognormal in their long tail, which may be either, but with no limit on the other side."""
+    low, middle, high = map(shape.quantile, (0.16, 0.5, 0.84))
+    if (
+        not (spread := min(middle - low, high - middle) or (high - low) / 2)
+        or shape.rows < _ROWS_FOR_TWO_PEAKS
+    ):
+        return []
+
+    def around(base: Family, origin: float, scale: float) -> Family:
+        digits = 2 - math.floor(math.log10(scale))  # so that the family's name is short
+        return Rescaled(base, round(origin, digits) + 0.0, round(scale, digits))
+
+    found, is_right = list[Family](), high - middle > middle - low
+    for side, origin in ((True, shape.quantile(0.02)), (False, shape.quantile(0.98))):
+        is_skewed = side == is_right and max(middle - low, high - middle) > 1.5 * spread
+        scale = abs(shape.quantile(0.16 if side else 0.84) - origin) or spread
+        found += (
+            [around(Asinh("normal"), origin, scale)] if is_skewed or shape.rows < _ROWS_FOR_THIN_TAILS else []
+        )
+        found += [around(Mixture(Asinh("normal"), 2), origin, scale)] if is_skewed else []
+    if max(shape.values[-1] - middle, middle - shape.values[0]) > _LONG_TAIL * spread:
+        found += [around(own, middle, 2 * spread) for own in _mixtures(shape, Asinh("normal"), 2, 3)]
+    return found
+
+
+def _inflated(base: Family, atoms: tuple[float, ...]) -> Family:
+    """By its own name, if it has one."""
+    if (base.name, atoms) == ("beta", (0, 1)):
+        return registry.family("inflated_beta")
+    if atoms == (0,) and base.name in _ZERO_INFLATED:
+        return registry.family(f"zero_inflated_{base.name}")
+    return Inflated(base, atoms)
 
 
 def for_bounds(y: np.ndarray) -> Candidates:
     """For censored rows of (lower bound, upper bound)."""
-    positive = np.all(y[:, 1] > 0) and np.all((y[:, 0] >= 0) | (y[:, 0] == -np.inf))
-    names = ("weibull", "lognormal", "gamma") if positive else ("normal", "logistic", "laplace", "gumbel")
-    return Candidates([Censored(name) for name in names], [])
+    is_zero = (y[:, 0] == 0) & (y[:, 1] == 0)
+    if not (np.all((y[:, 1] > 0) | is_zero) and np.all((y[:, 0] >= 0) | (y[:, 0] == -np.inf))):
+        return Candidates([Censored(name) for name in ("normal", "logistic", "laplace", "gumbel")], [])
+    bases = _named("weibull", "lognormal", "gamma")
+    return Candidates([Censored(_inflated(base, (0.0,)) if is_zero.any() else base) for base in bases], [])
 
 
 def between(y: np.ndarray, low: float, high: float) -> Candidates:
@@ -132,46 +218,3 @@ def between(y: np.ndarray, low: float, high: float) -> Candidates:
     if np.any((y == low) | (y == high)):
         bases = _named("inflated_beta", Inflated("logit_normal", (0, 1)))
     return Candidates([Bounded(base, low, high) for base in bases], [])
-
-
-Symptom = Literal["narrow", "wide", "peaked", "flat", "upper tail", "lower tail", "skewed"]
-
-_HEAVIER = {
-    "poisson": "negative_binomial",
-    "com_poisson": "negative_binomial",
-    "zero_inflated_poisson": "zero_inflated_negative_binomial",
-    "binomial": "beta_binomial",
-    "zero_inflated_gamma": "zero_inflated_lognormal",
-    "tweedie": "zero_inflated_lognormal",
-    "lognormal": "log_student_t",
-    "Censored(weibull)": "Censored('lognormal')",
-    "Censored(gamma)": "Censored('lognormal')",
-    **dict.fromkeys(["gamma", "weibull", "inverse_gaussian"], "lognormal or log_student_t"),
-    **dict.fromkeys(["fixed_normal", "normal", "logistic", "laplace", "gumbel", "sinh_arcsinh"], "student_t"),
-}
-
-
-def remedy_for(family: Family, symptom: Symptom) -> str:
-    """What to try when held-out targets show this symptom."""
-    discrete = getattr(family.support, "discrete", False) or family.support.has_trials
-    if symptom == "wide" and family.name == "poisson":
-        return "com_poisson"
-    # Heavy tails make a light-tailed family too wide in the middle, but only counts too narrow.
-    if symptom in ("wide", "narrow") and not (family.name in _HEAVIER and discrete == (symptom == "narrow")):
-        return "calibrate(X, y) on held-out rows, and check that these rows are like the training rows"
-    if (
-        symptom == "skewed"
-        and family.support == registry.family("normal").support
-        and family.name != "sinh_arcsinh"
-    ):
-        return "sinh_arcsinh"
-    # The lognormal's upper tail is heavier than the gamma's or Weibull's, but its lower tail is lighter.
-    lighter = symptom == "lower tail" and "lognormal" in _HEAVIER.get(family.name, "")
-    if symptom not in ("flat", "skewed") and family.name in _HEAVIER and not lighter:
-        return _HEAVIER[family.name]
-    can_mix = (
-        family.name in registry.available()
-        and not family.cellwise
-        and family.support.widths(family.n_outputs) == (1,)
-    )
-    return f"Mixture({family.name!r})" if can_mix else ""

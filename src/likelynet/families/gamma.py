@@ -129,6 +129,9 @@ class Gamma(Family):
         tails = gamma_tails(raw[1], log_ratio(x, mean, raw[0], x - mean))
         return Tails(*[Tail(log, [-by_ratio, by_shape]) for log, (by_ratio, by_shape) in tails])
 
+    def widened(self, raw: Tensor, variance: Tensor) -> Tensor:
+        return self._with_more_spread(raw, variance, -1)
+
     def law(self, raw: Tensor) -> Law:
         return GammaLaw(raw[..., 1].exp(), (raw[..., 0] - raw[..., 1]).exp())
 

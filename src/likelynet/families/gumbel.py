@@ -50,6 +50,7 @@ class Gumbel(LocationScaleFamily):
 
     name = "gumbel"
     law_type = GumbelLaw
+    standard_variance = math.pi**2 / 6
     has_log_tails = True
     derivation = Derivation(
         suits="maxima, and other real numbers with a long upper tail",

@@ -78,6 +78,9 @@ class InverseGaussian(Family):
             deviance - 0.5,
         ]
 
+    def widened(self, raw: Tensor, variance: Tensor) -> Tensor:
+        return self._with_more_spread(raw, variance / raw[..., 0].exp(), -1)
+
     def law(self, raw: Tensor) -> Law:
         return InverseGaussianLaw(*raw.exp().unbind(-1))
 

@@ -43,6 +43,7 @@ class Laplace(LocationScaleFamily):
     name = "laplace"
     is_symmetric = True
     law_type = LaplaceLaw
+    standard_variance = 2.0
     has_log_tails = True
     is_smooth = False
     derivation = Derivation(

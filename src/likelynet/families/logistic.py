@@ -42,6 +42,7 @@ class Logistic(LocationScaleFamily):
     name = "logistic"
     is_symmetric = True
     law_type = LogisticLaw
+    standard_variance = math.pi**2 / 3
     has_log_tails = True
     derivation = Derivation(
         suits="real numbers with tails a little heavier than normal",

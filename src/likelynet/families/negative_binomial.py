@@ -85,6 +85,9 @@ class NegativeBinomial(Family):
         rest_slope = where(count > 0, size_slope - (sum_slope * size + 0.5 * count) / observed, 0.0)
         return size * of_size + rest, [by_mean, size * of_size - by_mean + rest_slope]
 
+    def widened(self, raw: Tensor, variance: Tensor) -> Tensor:
+        return self._with_more_spread(raw, variance, -1)
+
     def law(self, raw: Tensor) -> Law:
         return NegativeBinomialLaw(*raw.exp().unbind(-1))
 

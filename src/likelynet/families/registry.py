@@ -1,8 +1,10 @@
 """Families by name, and as plain data for model files."""
 
+import ast
 import dataclasses
 import difflib
 import math
+import re
 from typing import Any
 
 from likelynet.families.core.family import Family
@@ -35,11 +37,17 @@ def available() -> list[str]:
 def family(name: str | Family, *, n_outputs: int | None = None, **options: Any) -> Family:
     """A family by name. `n_outputs` sets the number of classes, labels or targets, where that varies.
 
+    A combinator may be written as a leaderboard or a verdict writes it.
+
     >>> family("categorical", n_outputs=10).n_outputs
     10
     >>> family("fixed_normal", scale=0.5).scale
     0.5
+    >>> family("Inflated(Mixture(gamma, 2), at=0)").n_outputs
+    7
     """
+    if isinstance(name, str) and "(" in name:
+        name = _parsed(name)
     found: Any = _by_name.get(name) if isinstance(name, str) else name if isinstance(name, Family) else None
     if found is None:
         nearest = difflib.get_close_matches(str(name).lower(), _by_name, n=1)
@@ -51,6 +59,30 @@ def family(name: str | Family, *, n_outputs: int | None = None, **options: Any) 
             raise ValueError(f"{found.name} has no option {unknown[0]!r}; its options are {known}")
         found = dataclasses.replace(found, **options)
     return found if n_outputs is None else found.resized(int(n_outputs))
+
+
+def _parsed(text: str) -> Family:
+    """Nothing is evaluated: only the library's own families are built, from names and numbers."""
+
+    def built(node: ast.expr) -> Any:
+        match node:
+            case ast.Call(func=ast.Name(id=kind), args=arguments, keywords=keywords):
+                values, options = (
+                    list(map(built, arguments)),
+                    {str(own.arg): built(own.value) for own in keywords},
+                )
+                takes_a_list = kind in ("Grades", "Joint") and len(values) > 1
+                return _by_class[kind](*([values] if takes_a_list else values), **options)
+            case ast.Name(id=name) if name != "inf":
+                return family(name)
+        return ast.literal_eval(ast.unparse(node).replace("inf", "1e999"))
+
+    try:
+        return family(
+            built(ast.parse(re.sub(r"at=([-+.e\d, ]+)\)", r"at=[\1])", text.strip()), mode="eval").body)
+        )
+    except (SyntaxError, KeyError, TypeError, RecursionError):
+        raise ValueError(f"There is no family {text!r}. Write one such as 'Mixture(gamma, 2)'.") from None
 
 
 def describe(value: Any) -> Any:

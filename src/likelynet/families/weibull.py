@@ -97,6 +97,9 @@ class Weibull(Family):
         shape, _, w = self._log_hazard(raw, x)
         return Tails(*[Tail(value, [-shape * slope, w * slope]) for value, (slope,) in minimum_tails(w)])
 
+    def widened(self, raw: Tensor, variance: Tensor) -> Tensor:
+        return self._with_more_spread(raw, variance * 6 / math.pi**2, -2)
+
     def law(self, raw: Tensor) -> Law:
         return WeibullLaw(*raw.exp().unbind(-1))
 

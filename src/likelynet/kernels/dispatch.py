@@ -1,9 +1,12 @@
 """Choose the route for a call, and tie the fused kernels into autograd."""
 
+import contextlib
 import functools
 import importlib.util
 import os
 import shutil
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any, cast
 
 import numpy as np
@@ -17,6 +20,7 @@ from likelynet.kernels.tensors import run_on_tensors
 _PLAIN = (Tensor, torch.nn.Parameter)
 _FLOAT, _DOUBLE = torch.float32, torch.float64
 _CPU = torch.device("cpu")
+_may_compile = ContextVar("may_compile", default=True)
 _HUGE_CELLS = 2**22  # from about here, each allocation is fresh memory from the system
 
 
@@ -39,6 +43,7 @@ def evaluate(
         raw = raw.float()
     if (
         not formula.fused
+        or not _may_compile.get()
         or target.requires_grad
         or type(target) not in _PLAIN
         or (weight is not None and (weight.requires_grad or type(weight) not in _PLAIN))
@@ -71,7 +76,17 @@ def loss_and_gradient(
 
 
 def runs_fused(formula: Formula, raw: Tensor) -> bool:
-    return formula.fused and (can_inspect(raw) or _has_gpu_kernels(raw))
+    return formula.fused and (can_inspect(raw) or _has_gpu_kernels(raw)) and _may_compile.get()
+
+
+@contextlib.contextmanager
+def compiling(allowed: bool) -> Iterator[None]:
+    """Unless allowed, losses take the tensor route: a kernel that is used only briefly does not repay its compilation."""
+    token = _may_compile.set(allowed)
+    try:
+        yield
+    finally:
+        _may_compile.reset(token)
 
 
 def can_inspect(tensor: Tensor) -> bool:

@@ -23,6 +23,7 @@ class Choice(NamedTuple):
     candidates: list[Candidates]
     names: tuple[str, ...] = ()
     fit_options: bool = False  # whether options such as a fixed scale are estimated too
+    is_automatic: bool = False  # whether the user left the family open
 
     @property
     def first(self) -> Family:
@@ -157,14 +158,14 @@ def choice_for(wanted: Any, dataset: Dataset) -> Choice:
     else:
         each = [wanted] * (target.width if target.form == "numbers" and _is_for_each_column(wanted) else 1)
     if len(each) == 1:
-        return Choice([_candidates(each[0], dataset, None)], (), fit_options)
+        return Choice([_candidates(each[0], dataset, None)], (), fit_options, is_auto(wanted))
     found = []
     for column, own in enumerate(each):
         try:
             found.append(_candidates(own, dataset, column))
         except ValueError as error:
             raise ValueError(f"target {names[column]!r}: {error}") from None
-    return Choice(found, names, fit_options)
+    return Choice(found, names, fit_options, is_auto(wanted))
 
 
 def _is_for_each_column(wanted: Any) -> bool:

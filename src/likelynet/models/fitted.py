@@ -11,6 +11,7 @@ from likelynet.data.dataset import Features
 from likelynet.data.drift import UsualRange
 from likelynet.data.schema import Schema
 from likelynet.families import Family
+from likelynet.models.conformal import conformal_interval
 from likelynet.models.predictions import Predictions
 from likelynet.models.settings import plain_torch
 
@@ -73,12 +74,14 @@ class Fitted:
         size = min(50_000, max(4_000_000 // (self.members * self.family.n_outputs), 64))
         return [slice(start, start + size) for start in range(0, max(rows, 1), size)]
 
-    def interval_tail(self, level: float) -> float:
-        """The probability that an interval leaves out on each side."""
-        if not 0 < level < 1:
-            raise ValueError(f"level must be between 0 and 1, such as 0.9; got {level!r}")
-        if (scores := self.conformal_scores) is None:
-            return (1 - level) / 2
-        rank = int((len(scores) + 1) * (1 - level) + 1e-9)
-        # Just inside the score, so that a target which ties with it is covered.
-        return min(scores[rank - 1] * (1 - 1e-9), 0.5) if rank else 0.0
+    def interval(self, predictions: Predictions, level: float) -> tuple[np.ndarray, np.ndarray]:
+        """Equal-tailed, and split-conformal if the model has been calibrated."""
+        check_level(level)
+        if self.conformal_scores is None:
+            return predictions.interval(level)
+        return conformal_interval(predictions, self.conformal_scores, level)
+
+
+def check_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.9; got {level!r}")

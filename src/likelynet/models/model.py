@@ -20,6 +20,7 @@ from likelynet.data.reading import read_dataset, read_features, source_for, with
 from likelynet.data.sampling import draw_sample
 from likelynet.data.schema import Schema
 from likelynet.families import Family
+from likelynet.models.conformal import conformal_scores
 from likelynet.models.container import FORMAT_VERSION, write_file
 from likelynet.models.fitted import Fitted
 from likelynet.models.predictions import Predictions
@@ -185,8 +186,7 @@ class NumericModel(RegressorMixin, Model):
 
     def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
         """(rows, 2): the equal-tailed interval that holds the target with probability `level`."""
-        tail, predictions = self._fitted.interval_tail(level), self.predict_distribution(X)
-        return np.stack([predictions.icdf(tail), predictions.isf(tail)], -1)
+        return np.stack(self._fitted.interval(self.predict_distribution(X), level), -1)
 
     def calibrate(self, X: Any, y: Any = None) -> Self:
         """Make `predict_interval` split-conformal, from rows that the model has not seen.
@@ -206,8 +206,7 @@ class NumericModel(RegressorMixin, Model):
                 f"{outside} of {len(target)} targets are missing or outside the support of {self.family_.name} "
                 f"({self.family_.support}), where no interval can reach; refit with a family that takes them"
             )
-        law, value = predictions.distribution.law, target[:, 0]
-        scores = np.sort(law.tail(value, False).minimum(law.tail(value, True) + law.mass(value)).numpy())
+        scores = conformal_scores(predictions, dataset.target[:, 0])
         return self.adopt(dataclasses.replace(self.fitted_, conformal_scores=scores))
 
 

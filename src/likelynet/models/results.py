@@ -14,11 +14,8 @@ from likelynet.models.predictions import Predictions
 
 
 def result_pieces(fitted: Fitted, X: Any, level: float, keep: str | Sequence[str]) -> Iterator[pl.DataFrame]:
-    schema, tail, names = (
-        fitted.schema,
-        fitted.interval_tail(level),
-        [keep] if isinstance(keep, str) else keep,
-    )
+    check_level(level)
+    schema, names = fitted.schema, [keep] if isinstance(keep, str) else keep
     drift, lacks_mean = Drift(fitted.usual_range), False
     for table in source_for(schema, X).pieces():
         features = read_features(schema, table)
@@ -34,7 +31,7 @@ def result_pieces(fitted: Fitted, X: Any, level: float, keep: str | Sequence[str
             result = (
                 _classes(fitted, predictions)
                 if schema.target.has_classes
-                else _numbers(fitted, predictions, tail)
+                else _numbers(fitted, predictions, level)
             )
             if taken := [own.name for own in kept if own.name in result.columns]:
                 raise ValueError(
@@ -58,14 +55,11 @@ def _classes(fitted: Fitted, predictions: Predictions) -> pl.DataFrame:
     return result.insert_column(0, pl.Series("prediction", labels).gather(probabilities.argmax(1)))
 
 
-def _numbers(fitted: Fitted, predictions: Predictions, tail: float) -> pl.DataFrame:
+def _numbers(fitted: Fitted, predictions: Predictions, level: float) -> pl.DataFrame:
     results = {"mean": predictions.mean}
     if fitted.family.is_ordered:
-        results |= {
-            "median": predictions.median,
-            "lower": predictions.icdf(tail),
-            "upper": predictions.isf(tail),
-        }
+        lower, upper = fitted.interval(predictions, level)
+        results |= {"median": predictions.median, "lower": lower, "upper": upper}
     if results["mean"].ndim == 1:
         return pl.DataFrame(results)
     width, known = results["mean"].shape[1], fitted.schema.target.names

@@ -14,6 +14,9 @@ from likelynet.linear.glm import GLM
 from likelynet.models.container import MissingFamilyError, read_file
 from likelynet.models.settings import plain_torch
 from likelynet.storage import version_1
+from likelynet.tabular.adjustments.balance import Balance
+from likelynet.tabular.adjustments.extrapolation import Extrapolation
+from likelynet.tabular.adjustments.fallback import Fallback, Unknowns
 from likelynet.tabular.classifier import Classifier
 from likelynet.tabular.fitted import FittedNetwork
 from likelynet.tabular.inputs.categories import Levels
@@ -23,7 +26,8 @@ from likelynet.tabular.regressor import Regressor
 
 # A file can make these and nothing else. Their names and those of their fields are part of the format.
 _RECORDS = (Schema, Column, Spelling, Target, ReadOptions, FittedNetwork, Encoder, Levels, Shape, Units)
-BUILDERS: dict[str, Any] = {kind.__name__: kind for kind in (*_RECORDS, FittedLinear, Design)}
+_ADJUSTMENTS = (Fallback, Unknowns, Extrapolation, Balance)
+BUILDERS: dict[str, Any] = {kind.__name__: kind for kind in (*_RECORDS, *_ADJUSTMENTS, FittedLinear, Design)}
 BUILDERS["Ensemble"] = Ensemble.restored
 _MODELS = {"Regressor": Regressor, "Classifier": Classifier, "GLM": GLM}
 

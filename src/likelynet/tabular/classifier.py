@@ -11,7 +11,7 @@ from likelynet.families.candidates import Candidates
 from likelynet.models.choice import Choice, check_target, class_family, class_target
 from likelynet.models.model import ClassModel
 from likelynet.tabular.estimator import NetworkModel
-from likelynet.tabular.fitting.procedure import FitSettings
+from likelynet.tabular.fitting.runs import FitSettings
 
 
 class Classifier(ClassModel, NetworkModel):

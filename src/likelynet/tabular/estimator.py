@@ -13,22 +13,26 @@ from sklearn.utils import Tags
 
 from likelynet.data.dataset import Dataset
 from likelynet.data.learning import FeatureRules, learn_dataset, report_ignored
+from likelynet.data.messages import listed, warn
 from likelynet.data.observations import Observations, Roles, observe, report_empty_targets
 from likelynet.data.reading import read_dataset, source_for
+from likelynet.data.repeats import with_copies_grouped
 from likelynet.data.sampling import draw_sample
 from likelynet.data.schema import Schema, Target
 from likelynet.data.source import as_source
 from likelynet.families import Family
 from likelynet.families.candidates import Candidates
-from likelynet.models.choice import Choice, check_target
+from likelynet.models.choice import Choice, check_target, is_auto
 from likelynet.models.model import Model
 from likelynet.models.settings import Progress, plain_torch, seed_of
 from likelynet.models.team import Team
 from likelynet.tabular.fitted import FittedNetwork
 from likelynet.tabular.fitting.checkpoint import Checkpoint
 from likelynet.tabular.fitting.plan import PRESETS
-from likelynet.tabular.fitting.procedure import FEWEST_ROWS, FitSettings, fit_network
+from likelynet.tabular.fitting.procedure import FEWEST_ROWS, fit_network
+from likelynet.tabular.fitting.runs import FitSettings
 from likelynet.tabular.fitting.selection import Leaderboard
+from likelynet.tabular.fitting.wild import without_wild_targets
 
 
 class NetworkModel(Model):
@@ -115,6 +119,7 @@ class NetworkModel(Model):
         if more_rows is not None:
             pieces = (_read_like(dataset.schema, piece, roles, "more_rows") for piece in more_rows)
             dataset = dataset.followed_by(pieces)
+        dataset, wild = without_wild_targets(with_copies_grouped(dataset))
         choice, validation = self._choice(dataset), None
         if validation_data is not None:
             try:
@@ -124,8 +129,17 @@ class NetworkModel(Model):
                 raise ValueError(f"validation_data: {error}") from None
         if settings.team.leads:
             report_ignored(dataset.schema)
+            for finding in wild:
+                warn(finding)
         with plain_torch():
-            self.adopt(fit_network(dataset, choice, settings, validation))
+            fitted = fit_network(dataset, choice, settings, validation)
+        self.adopt(dataclasses.replace(fitted, held_out=fitted.held_out | {"wild_targets": wild}))
+        if settings.team.leads and not fitted.held_out["beats_a_constant"]:
+            names = [column.name for column in dataset.schema.having("feature")]
+            warn(
+                f"The fit learnt nothing from the features ({listed(names) or 'there are none'}): on held-out rows "
+                "it is no better than a constant. More rows or other columns may help."
+            )
         if saver is not None and saver is not checkpoint:
             saver.remove()
         return self
@@ -175,16 +189,18 @@ class NetworkModel(Model):
         return FitSettings(self.preset, seed_of(self.random_state), device, seconds, report, team, checkpoint)
 
     def refitted(self, dataset: Dataset, team: Team, progress: Progress | None) -> Self:
-        choice = Choice([Candidates([self.family_], [])], fit_options=not isinstance(self.family, Family))
+        choice = Choice(
+            [Candidates([self.family_], [])], (), not isinstance(self.family, Family), is_auto(self.family)
+        )
         settings = dataclasses.replace(self._settings(team, progress, None), cell=self.fitted_.cell)
         with plain_torch():
-            fitted = fit_network(dataset, choice, settings)
+            fitted = fit_network(without_wild_targets(dataset)[0], choice, settings)
         return clone(self).adopt(dataclasses.replace(fitted, leaderboard=self.fitted_.leaderboard))
 
     def read_features(self, X: Any) -> Any:
-        network = self._fitted.network
-        if network.gates.device.type != torch.device(self.device).type:
-            network.to(self.device)
+        for network in self._fitted.networks:
+            if network.gates.device.type != torch.device(self.device).type:
+                network.to(self.device)
         return super().read_features(X)
 
     def export_onnx(self, path: str | os.PathLike[str]) -> list[str]:

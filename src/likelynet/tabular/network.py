@@ -13,6 +13,7 @@ from likelynet.tabular.lookup import Lookup
 
 _BLOCK = 64  # rows are padded to this, so that no row's arithmetic depends on its neighbours
 _CACHE_ROWS = 1024
+_FLAG_HEIGHT = 3.0  # a flag has to change the answer as much as the column that it stands for
 
 Layers = list[tuple[Tensor, Tensor]]
 
@@ -51,6 +52,25 @@ class Ensemble(nn.Module):
             deviation = self.shape.width**-0.5 if layer else 0.5 * max(self.shape.gates, 1) ** -0.5
             self.weights[layer].normal_(0, deviation, generator=generator)
             self.biases[layer].normal_(0, 0.3 if layer else 0.15, generator=generator)
+
+    @torch.no_grad()
+    def with_flags(self, channels: int, count: int, generator: torch.Generator) -> "Ensemble":
+        """A copy that takes `count` further channels of 0 or 1, after the `channels` that this one takes."""
+        shape, basis = self.shape, self.basis
+        wider = Ensemble(shape._replace(inputs=shape.inputs + count, gates=shape.gates + 1))
+        added = {
+            "basis.channel": channels + torch.arange(count),
+            "basis.gate": torch.full((count,), shape.gates),
+            "basis.shapes": torch.tensor([[0.0], [_FLAG_HEIGHT], [0.0], [_FLAG_HEIGHT]]).expand(-1, count),
+            "basis.offset": basis.offset.new_zeros(count),
+            "gates": torch.ones(shape.members, 1),
+            "weights.0": 0.1 * torch.randn(shape.members, shape.width, count, generator=generator),
+        }
+        state = self.state_dict()
+        wider.load_state_dict(
+            state | {name: torch.cat([state[name], own], -1) for name, own in added.items()}
+        )
+        return wider
 
     def layers(self) -> Layers:
         # Gating the weights, not the inputs, spares the backward pass a product as large as the forward one.

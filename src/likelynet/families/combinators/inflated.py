@@ -16,12 +16,13 @@ from likelynet.families.categorical import draw_classes
 from likelynet.families.combinators.wrapper import Wrapper
 from likelynet.families.core.family import Derivation, Family
 from likelynet.families.core.outputs import Output
-from likelynet.families.core.supports import Interval, in_single_precision, is_at
+from likelynet.families.core.supports import Interval, is_at
 from likelynet.families.core.units import Units
 from likelynet.families.laws import Law
 from likelynet.numerics.columns import Columns, Listed, Value
 from likelynet.numerics.elementary import total, where, widen_if
 from likelynet.numerics.special import SHARP, sigmoids, softmax_parts, softpluses
+from likelynet.numerics.tails import Tail, Tails
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +155,7 @@ class Inflated(Wrapper):
 
     @property
     def name(self) -> str:
-        return f"Inflated({self.base.name}, at={', '.join(f'{point:g}' for point in self.at)})"
+        return f"Inflated({self.base.name}, at={', '.join(f'{point:.12g}' for point in self.at)})"
 
     @property
     def support(self) -> Interval:
@@ -163,7 +164,7 @@ class Inflated(Wrapper):
     @property
     def outputs(self) -> tuple[Output, ...]:
         activation = "sigmoid" if len(self.at) == 1 else "softmax"
-        return (*self.base.outputs, *(Output(f"mass_at_{point:g}", activation) for point in self.at))
+        return (*self.base.outputs, *(Output(f"mass_at_{point:.12g}", activation) for point in self.at))
 
     @property
     def takes_exposure(self) -> bool:
@@ -219,6 +220,28 @@ class Inflated(Wrapper):
             gradient.append(mass - where(hit, on_point, 0.0))
         return loss, [*(where(from_base == 0, 0.0, from_base * slope) for slope in base_gradient), *gradient]
 
+    @property
+    def has_log_tails(self) -> bool:
+        return self.base.has_log_tails and self.at == (self.base_support.lower,)
+
+    @property
+    def tails_need_double(self) -> bool:
+        return True
+
+    def log_tails(self, raw: Columns, x: Value) -> Tails:
+        width, inside = self.base.n_outputs, x > self.at[0]
+        lower, upper = self.base.log_tails(raw.part(0, width), where(inside, x, self.base_support.interior))
+        mass, (entry_loss, point_loss) = sigmoids(raw[width])[0], softpluses(raw[width])
+        odds = raw[width] - lower.log
+        on_point, on_base = sigmoids(odds)
+        below = where(
+            odds > 0, softpluses(odds)[1] - point_loss, lower.log - entry_loss + softpluses(odds)[0]
+        )
+        return Tails(
+            Tail(below, [*(on_base * slope for slope in lower.slopes), on_point - mass]),
+            Tail(upper.log - entry_loss, [*upper.slopes, -mass]),
+        )
+
     def _shares(self, raw: Tensor) -> Tensor:
         return torch.nn.functional.pad(raw[..., self.base.n_outputs :], (0, 1)).softmax(-1)
 
@@ -241,9 +264,17 @@ class Inflated(Wrapper):
             self.base.law(raw[..., : self.base.n_outputs]), self._shares(raw), self.at, self.support
         )
 
-    def has_unit(self, *units: str) -> bool:
+    def natural_units(self, target: Tensor, weight: Tensor) -> Units:
+        on_point = functools.reduce(operator.or_, [is_at(target, point) for point in self.at])
         # A point that is matched after rounding would no longer be, once moved.
-        return all(point == in_single_precision(point) for point in self.at) and self.base.has_unit(*units)
+        if not torch.isin(target[on_point], target.new_tensor(self.at)).all() and self.base.has_unit(
+            "location", "scale", "log scale"
+        ):
+            return Units()
+        others = ~on_point.reshape(len(target), -1).all(-1)
+        return self.base.natural_units(
+            *((target[others], weight[others]) if others.any() else (target, weight))
+        )
 
     def standardised(self, units: Units) -> Family:
         points = tuple(map(units.standardise_point, self.at))

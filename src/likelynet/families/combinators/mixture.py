@@ -123,6 +123,13 @@ class Mixture(Wrapper):
         components, logits = self._split(raw)
         return torch.cat([self.base.in_units(components, units).flatten(-2), logits], -1)
 
+    def widened(self, raw: Tensor, variance: Tensor) -> Tensor:
+        width = self.base.n_outputs
+        parts = [
+            self.base.widened(raw[..., k * width : (k + 1) * width], variance) for k in range(self.components)
+        ]
+        return torch.cat([*parts, raw[..., -self.components :]], -1)
+
     @property
     def predictors(self) -> list[Predictor]:
         predictors = super().predictors

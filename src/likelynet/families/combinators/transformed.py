@@ -17,7 +17,7 @@ from likelynet.families.core.supports import POSITIVE, PROPORTION, REAL, Interva
 from likelynet.families.core.units import Units
 from likelynet.families.laws import Law
 from likelynet.numerics.columns import Columns, Listed, Value
-from likelynet.numerics.elementary import absolute, at_most, log, where, widen_if
+from likelynet.numerics.elementary import absolute, at_most, log, log1p, sqrt, where, widen_if
 from likelynet.numerics.special import SHARP, softpluses
 from likelynet.numerics.tails import Tails
 
@@ -73,6 +73,9 @@ class Transformed(Wrapper):
     @property
     def always_double(self) -> bool:
         return self.base.always_double or not isinstance(self.base, LocationScaleFamily)
+
+    def natural_units(self, target: Tensor, weight: Tensor) -> Units:
+        return Family.natural_units(self, target, weight)
 
     def _base_target(self, raw: Columns, target: Value) -> tuple[Value, Value]:
         x, stretch = self.forward(target)
@@ -198,6 +201,53 @@ class Logit(_OfRealBase):
 
 
 @dataclass(frozen=True, eq=False)
+class _AsinhLaw(TransformedLaw):
+    def mean(self) -> Tensor:
+        return (self.base.exp_moment(1.0) - self.base.exp_moment(-1.0)) / 2
+
+    def variance(self) -> Tensor:
+        second = (self.base.exp_moment(2.0) + self.base.exp_moment(-2.0)) / 4 - 0.5
+        return torch.where(second.isinf(), second, (second - self.mean().square()).clamp(min=0))
+
+    def sketch(self) -> tuple[Tensor, Tensor]:
+        centre, spread = self.base.sketch()
+        return centre.sinh(), centre.cosh() * spread
+
+
+@dataclass(frozen=True)
+class Asinh(_OfRealBase):
+    """A target whose inverse hyperbolic sine follows `base`: like `Log` far from 0, but for either sign.
+
+    `Asinh("normal")` is Johnson's S_U (1949). Put it in `Rescaled` to say where the tails begin.
+    """
+
+    support = REAL
+    law_type: ClassVar[type[TransformedLaw]] = _AsinhLaw
+    always_double = True
+
+    @property
+    def outputs(self) -> tuple[Output, ...]:
+        return tuple(dataclasses.replace(output, unit=None) for output in self.base.outputs)
+
+    @property
+    def derivation(self) -> Derivation:
+        return self._derived(
+            "numbers of either sign with a long tail", "asinh t", "√(1 + t²)", "½ ln(1 + t²)"
+        )
+
+    def has_unit(self, *units: str) -> bool:
+        return False
+
+    def forward(self, target: Value) -> tuple[Value, Value]:
+        square, sign = target * target, where(target < 0, -1.0, 1.0 + 0.0 * target)
+        # sign × target, unlike an absolute value, has the right slope at 0.
+        return sign * log1p(sign * target + square / (1 + sqrt(1 + square))), 0.5 * log1p(square)
+
+    def inverse(self, x: Tensor) -> Tensor:
+        return x.sinh()
+
+
+@dataclass(frozen=True, eq=False)
 class _BoundedLaw(TransformedLaw):
     family: "Bounded"
 
@@ -236,7 +286,7 @@ class Bounded(Transformed):
 
     @property
     def name(self) -> str:
-        return f"Bounded({self.base.name}, {self.low:g}, {self.high:g})"
+        return f"Bounded({self.base.name}, {self.low:.12g}, {self.high:.12g})"
 
     @property
     def width(self) -> float:
@@ -273,3 +323,14 @@ class Bounded(Transformed):
 
     def inverse(self, x: Tensor) -> Tensor:
         return torch.where(x == 1, self.high, self.low + self.width * x)
+
+    # Standardising gives the proportion, so a network trains on the base's own kernel.
+    def natural_units(self, target: Tensor, weight: Tensor) -> Units:
+        is_exact = not any((is_at(target, atom) & (target != atom)).any() for atom in self.support.atoms)
+        return Units(float(self.low), float(self.width)) if is_exact else Units()
+
+    def standardised(self, units: Units) -> Family:
+        return self if units == Units() else self.base
+
+    def in_units(self, raw: Tensor, units: Units) -> Tensor:
+        return raw

@@ -63,6 +63,8 @@ class Truncated(TailWrapper):
     def __post_init__(self) -> None:
         super().__post_init__()
         base = self.base_support
+        if base.atoms:
+            raise ValueError(f"Truncated needs a density, not {self.base.name}; put Inflated outside")
         low = base.lower if self.low is None else max(float(self.low), base.lower)
         high = base.upper if self.high is None else min(float(self.high), base.upper)
         if not low < high:

@@ -60,6 +60,14 @@ class Wrapper(Family):
     def has_unit(self, *units: str) -> bool:
         return self.base.has_unit(*units)
 
+    def natural_units(self, target: Tensor, weight: Tensor) -> Units:
+        return self.base.natural_units(target, weight)
+
+    def widened(self, raw: Tensor, variance: Tensor) -> Tensor:
+        width = self.base.n_outputs
+        base = self.base.widened(raw[..., :width], variance)
+        return base if width == self.n_outputs else torch.cat([base, raw[..., width:]], -1)
+
     def standardised(self, units: Units) -> Family:
         return self.around(self.base.standardised(units))
 

@@ -201,6 +201,24 @@ class Family:
         """Raw outputs for the target itself, from those of the `standardised` family."""
         return torch.stack([out.in_units(raw[..., k], units) for k, out in enumerate(self.outputs)], -1)
 
+    def widened(self, raw: Tensor, variance: Tensor) -> Tensor:
+        """Raw outputs (rows, members, n_outputs) once the first is uncertain, with this variance (rows, 1).
+
+        A family with a parameter for its spread raises that. Any other moves its members apart.
+        """
+        members = raw.shape[1]
+        scores = torch.special.ndtri((torch.arange(members, dtype=raw.dtype) + 0.5) / members)
+        first = raw[..., 0] + variance.sqrt() * (scores / scores.square().mean().sqrt().clamp(min=1e-9))
+        return torch.stack([first, *raw.unbind(-1)[1:]], -1)
+
+    def _with_more_spread(self, raw: Tensor, variance: Tensor, power: float) -> Tensor:
+        """For `widened`, where the second parameter to this power is a variance."""
+        first, second, *others = raw.unbind(-1)
+        output = self.outputs[1]
+        return torch.stack(
+            [first, output.to_raw((output.activate(second) ** power + variance) ** (1 / power)), *others], -1
+        )
+
     @property
     def predictors(self) -> list[Predictor]:
         """Raw outputs with one name share a part of the formula."""

@@ -69,6 +69,7 @@ class LocationScaleFamily(Family):
     support = REAL
     law_type: type[LocationScaleLaw]
     shape_guess: tuple[float, ...] = ()
+    standard_variance = 1.0  # of z; roughly, if it depends on the shapes
 
     def standard(self, z: Value, *shapes: Value) -> tuple[Value, Value, Sequence[Value]]:
         """The loss of z, its slope in z, and its slopes in the raw outputs that follow loc and scale."""
@@ -94,6 +95,9 @@ class LocationScaleFamily(Family):
         widen_if((absolute(z) > 6) & (scale < 1e-4))  # a tiny slope in z is then a gradient that matters
         tails = self.standard_tails(z)
         return Tails(*[Tail(log, [-slope * inverse, -z * slope * log_slope]) for log, (slope,) in tails])
+
+    def widened(self, raw: Tensor, variance: Tensor) -> Tensor:
+        return self._with_more_spread(raw, variance / self.standard_variance, 2)
 
     def law(self, raw: Tensor) -> Law:
         return self.law_type(*self.parameters(raw).values())

@@ -24,7 +24,7 @@ def export(fitted: FittedNetwork, path: str | os.PathLike[str]) -> list[str]:
     if len(inputs) == len(defaults):
         raise ValueError("the model uses none of its columns, so there is nothing to export; see its schema_")
     widths = [len(schema.numeric), len(schema.labelled), len(encoder.centre), encoder.n_channels]
-    recorder = Recorder([*fitted.network.shape, *widths])
+    recorder = Recorder([*(size for network in fitted.networks for size in network.shape), *widths])
     with torch.no_grad():
         results = _traced(fitted, recorder)
     outputs = []
@@ -56,7 +56,7 @@ def export(fitted: FittedNetwork, path: str | os.PathLike[str]) -> list[str]:
 
 
 def _traced(fitted: FittedNetwork, recorder: Recorder) -> dict[str, Tensor]:
-    schema, family, network = fitted.schema, fitted.family, fitted.network.cpu()
+    schema, family = fitted.schema, fitted.family
     codes = [label_codes(recorder, input_name(schema, own), own) for own in schema.labelled]
     given = [
         (recorder.declare(input_name(schema, own), torch.float64), own)
@@ -64,14 +64,18 @@ def _traced(fitted: FittedNetwork, recorder: Recorder) -> dict[str, Tensor]:
         if own.kind != "label"
     ]
     # The recorder follows values, so what the network changes in place has to be done on copies.
-    forward = torch.func.functionalize(functools.partial(network, layers=network.layers()))
+    forwards = {
+        network: torch.func.functionalize(functools.partial(network, layers=network.cpu().layers()))
+        for network in fitted.networks
+    }
     with recorder:
         numbers = [numbers_of(values, column) for values, column in given]
         exposure = numbers.pop().unsqueeze(1) if schema.exposure else None
-        channels = fitted.encoder(
-            *(torch.stack(own, 1) if own else torch.empty(0) for own in (numbers, codes))
+        stacked, coded = (torch.stack(own, 1) if own else torch.empty(0) for own in (numbers, codes))
+        outputs = fitted.outputs_for(
+            stacked, coded, lambda network, channels: network.limited(forwards[network](channels))
         )
-        members = family.distribution(fitted.in_units(network.limited(forward(channels))), exposure)
+        members = family.distribution(fitted.in_units(outputs), exposure)
         results = {f"member_{name}": value for name, value in family.parameters(members.raw).items()}
         if schema.target.form != "classes":
             return {"probabilities" if schema.target.has_classes else "mean": members.mean.mean(1), **results}

@@ -13,11 +13,13 @@ import torch
 from torch import Tensor
 
 from likelynet.numerics.descent import quasi_newton
+from likelynet.numerics.samples import evenly
 from likelynet.tabular.fitting.objective import Objective
 from likelynet.tabular.fitting.rows import Rows
 from likelynet.tabular.network import Ensemble
 
 _MOST_ROWS = 24_000
+_SEEN_ROWS = 2000
 _MOST_CELLS = 2_000_000
 _PRIOR_ROWS = 8.0  # how firmly a correction is held at none, in rows
 _FEW_OUTPUTS = 24
@@ -46,9 +48,18 @@ class Assessment(NamedTuple):
 
 
 class Holdout:
-    def __init__(self, rows: Rows, members: int, outputs: int, *, unseen_by_all: bool, seed: int) -> None:
-        """If `unseen_by_all`, every member judges every row; otherwise block k is judged by members k and k − 1."""
-        generator = torch.Generator().manual_seed(seed)
+    def __init__(
+        self, training: Rows, validation: Rows | None, members: int, outputs: int, seed: int
+    ) -> None:
+        """Every member judges every validation row. Without those, block k is judged by members k and k − 1."""
+        generator, rows, unseen_by_all = (
+            torch.Generator().manual_seed(seed),
+            validation or training,
+            bool(validation),
+        )
+        # Rows on which to see whether a family's mean balances; a rare large target may not be among the held-out.
+        self.seen = training.take(torch.from_numpy(evenly(np.arange(training.size), _SEEN_ROWS)))
+        self.is_whole = training.size <= _SEEN_ROWS
         order = torch.randperm(rows.size, generator=generator)
         self.judges = members if unseen_by_all else 2
         block = torch.arange(rows.size) % members if unseen_by_all else rows.block[order]
@@ -58,7 +69,13 @@ class Holdout:
         self.channels, self.real = rows.channels[index], (index >= 0).flatten()
         self.rows = rows.take(index.flatten()[self.real])
         self.shares = self.rows.weight.double() / self.rows.weight.sum()
+        self.groups = self.rows.group.unique(return_inverse=True)[1]
         self.noise = torch.rand(self.rows.target.shape, generator=generator, dtype=torch.float64) - 0.5
+
+    def mean_and_error(self, values: Tensor) -> tuple[float, float]:
+        """Of a value for each row. The rows of a group are not independent."""
+        mean = self.shares @ values
+        return mean.item(), self.groups.bincount(self.shares * (values - mean)).norm().item()
 
     @torch.no_grad()
     def outputs(self, network: Ensemble) -> Tensor:
@@ -124,7 +141,7 @@ class _CorrectionFit:
         self.target, self.shares = target.expand(len(outputs), -1, -1).contiguous(), holdout.shares
         self.centre, width = outputs.mean((0, 1)), outputs.shape[-1]
         self.centred = outputs - self.centre
-        self.prior = _PRIOR_ROWS * self.shares.square().sum().item()
+        self.prior = _PRIOR_ROWS * holdout.groups.bincount(self.shares).square().sum().item()
         self.pace = 1 / objective.pace
         self.size = 1 if width > _FEW_OUTPUTS else 2 * width  # many outputs get one stretch, and no shift
 

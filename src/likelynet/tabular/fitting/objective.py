@@ -3,22 +3,24 @@
 import dataclasses
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from likelynet.families import Family
+from likelynet.families import Family, Grades, Joint, registry
 from likelynet.families.core.constant import best_constant, row_gradients
 from likelynet.families.core.loss import family_loss
 from likelynet.families.core.units import Units
-from likelynet.kernels import loss_and_gradient
+from likelynet.kernels import compiling, loss_and_gradient
 from likelynet.numerics.columns import TensorColumns
 from likelynet.numerics.samples import evenly
 from likelynet.tabular.fitting.rows import Rows
 
-_START_ROWS = 4000
+_START_ROWS, _OFFSET_ROWS = 4000, 1000
 _SHAPE_PACE = 0.4  # a scale or shape that keeps pace with the mean overfits before the mean is learnt
+_ROWS_FOR_AN_OWN_KERNEL = 20_000
 _MOST_SCORES = 3
 _REACH = 20.0  # from the start; a factor of e²⁰ is past what single precision can tell from a point
 _REACHES = {"identity": (math.inf, math.inf)} | dict.fromkeys(
@@ -40,6 +42,7 @@ class Objective:
     exposed: Tensor | None  # 1 for the outputs that the log of the exposure is added to
     single: bool  # whether the standardised target can be rounded to single precision
     cell: float = 0.0  # the width over which a rounded target is spread while training, in its own units
+    compiled: bool = True  # whether its loss is worth a kernel
 
     @staticmethod
     def of(
@@ -68,15 +71,31 @@ class Objective:
             target.float().double() if single else target,
             sample.exposure.double() if exposed else None,
         )
-        start, gain = best_constant(standard, target, weight, exposure, tolerance=1e-3), _pace(family)
+        compiled = rows.size >= _ROWS_FOR_AN_OWN_KERNEL or not has_own_constants(standard)
+        with compiling(compiled):
+            start, gain = best_constant(standard, target, weight, exposure, tolerance=1e-3), _pace(family)
         # Where a target repeats exactly, the likelihood has no maximum, and a scale would shrink to nothing.
         reaches = [_REACHES.get(output.activation, (_REACH, math.inf)) for output in family.outputs]
         limits = start.float() + torch.tensor(reaches).T * torch.tensor([[-1], [1]])
         if not family.cellwise:
             # A user's family has no units, so an output may have far to go.
             reach = 1.0 if family.portable else 1 + start.abs().max().item()
-            gain = gain * _usual_steps(standard, start, target, weight, exposure).clamp(1e-6, reach).float()
-        return Objective(family, units, standard, start.float(), gain, limits, moved, single, cell)
+            with compiling(compiled):
+                gain = (
+                    gain * _usual_steps(standard, start, target, weight, exposure).clamp(1e-6, reach).float()
+                )
+        return Objective(
+            family,
+            units,
+            standard,
+            start.float(),
+            gain,
+            limits,
+            moved,
+            single,
+            0.0 if _is_discrete(family) else cell,
+            compiled,
+        )
 
     @property
     def pace(self) -> Tensor:
@@ -95,27 +114,51 @@ class Objective:
         standard = self.units.standardise(target)
         return standard.float() if self.single else standard
 
-    def raw(self, outputs: Tensor, exposure: Tensor) -> Tensor:
-        raw = torch.addcmul(self.start, outputs, self.gain).clamp_(*self.limits)
-        return raw if self.exposed is None else raw.addcmul_(exposure.log().unsqueeze(-1), self.exposed)
+    def raw(self, outputs: Tensor) -> Tensor:
+        """The raw outputs of `standard`, without exposure."""
+        return torch.addcmul(self.start, outputs, self.gain).clamp_(*self.limits)
+
+    def losses_at(
+        self, raw: Tensor, target: Tensor, exposure: Tensor, weight: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Each row's weighted loss, and its gradient with respect to the raw outputs."""
+        raw = raw if self.exposed is None else raw.addcmul(exposure.log().unsqueeze(-1), self.exposed)
+        with compiling(self.compiled):
+            return loss_and_gradient(self.standard, raw, target.expand(*raw.shape[:-1], -1), weight)
 
     def losses(
         self, outputs: Tensor, target: Tensor, exposure: Tensor, weight: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """Each row's weighted loss, and its gradient with respect to the network's outputs."""
-        target = target.expand(*outputs.shape[:-1], -1)
-        losses, gradient = loss_and_gradient(self.standard, self.raw(outputs, exposure), target, weight)
+        losses, gradient = self.losses_at(self.raw(outputs), target, exposure, weight)
         return losses, gradient.mul_(self.gain)
+
+    def parts(self) -> list[tuple["Objective", slice, int]]:
+        """For each of several targets that is one column: its own objective, its outputs and that column."""
+        if not isinstance(self.family, Joint):
+            return [(self, slice(0, len(self.start)), 0)]
+        found = []
+        for part in self.family.parts:
+            outputs, units = part.outputs, part.units(self.units)
+            own = {name: getattr(self, name)[..., outputs] for name in ("start", "gain", "limits")}
+            exposed = (
+                None if self.exposed is None or not part.family.takes_exposure else self.exposed[outputs]
+            )
+            standard = part.family.standardised(units)
+            objective = dataclasses.replace(
+                self, family=part.family, units=units, standard=standard, exposed=exposed, **own
+            )
+            found.append((objective, outputs, part.columns.start))
+        return found
 
     def in_units(self, outputs: Tensor) -> Tensor:
         """The raw outputs of `family`, without exposure."""
-        return self.family.in_units(
-            torch.addcmul(self.start, outputs, self.gain).clamp_(*self.limits).double(), self.units
-        )
+        return self.family.in_units(self.raw(outputs).double(), self.units)
 
+    @compiling(allowed=False)
     def offsets(self, rows: Rows) -> tuple[float, float]:
         """What the change of units adds to the mean loss, and that plus what scoring cells in place of points adds."""
-        rows = rows.take(slice(_START_ROWS))
+        rows = rows.take(slice(_OFFSET_ROWS))
         outputs, shares = torch.zeros(rows.size, len(self.start)), rows.weight.double() / rows.weight.sum()
         own = family_loss(self.family, self.in_units(outputs), rows.target, reduction="none")
         standard = family_loss(
@@ -147,6 +190,23 @@ class Objective:
             pulls = pulls - np.average(pulls, 0, weight)
             pulls = np.clip(pulls / (np.sqrt(np.average(pulls**2, 0, weight)) + 1e-12), -limit, limit)
         return pulls
+
+
+def has_own_constants(family: Family) -> bool:
+    """Whether it holds numbers from one table, such as the places of heaps, which a cached kernel would not."""
+
+    def numbers(data: Any) -> list[float]:
+        if isinstance(data, dict | list):
+            return [
+                own for item in (data.values() if isinstance(data, dict) else data) for own in numbers(item)
+            ]
+        return [data] if isinstance(data, float) else []
+
+    return not set(numbers(registry.describe(family))) <= {0, 1}
+
+
+def _is_discrete(family: Family) -> bool:
+    return isinstance(family, Grades) or getattr(family.support, "discrete", True)
 
 
 def _pace(family: Family) -> Tensor:

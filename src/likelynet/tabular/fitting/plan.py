@@ -53,6 +53,15 @@ class TrainingPlan:
             checks=checks,
         )
 
+    def for_the_fallback(self) -> "TrainingPlan":
+        """A network that starts from the trained one has only to learn what is left without each column."""
+        return replace(
+            self, steps=min(round(0.4 * self.steps), 1000), checks=min(self.checks, 5), earliest_stop=0
+        )
+
+    def for_a_backtest(self) -> "TrainingPlan":
+        return replace(self, members=max(self.members // 2, 3), checks=min(self.checks, 8))
+
     def widened(self, outputs: int) -> "TrainingPlan":
         """Many classes or targets need room in the last hidden layer."""
         return replace(self, width=max(self.width, min(16 * math.ceil(outputs / 8), 128)))

@@ -27,6 +27,18 @@ class Rows(NamedTuple):
             return Rows(*(part[index] for part in self))
         return Rows(*(part.index_select(0, index) for part in self))
 
+    def of_target(self, column: int) -> "Rows":
+        """With just that column of the target, where it is not missing."""
+        target = self.target[:, column : column + 1]
+        rows = self._replace(target=target)
+        return rows.take((~target.isnan()).nonzero()[:, 0]) if target.isnan().any() else rows
+
+    def repeated(self, fewest: int) -> "Rows":
+        """As many times over as fit in that many rows, and at least once."""
+        return (
+            self if 2 * self.size > fewest else self.take(torch.arange(self.size).repeat(fewest // self.size))
+        )
+
     def to(self, device: torch.device) -> "Rows":
         return Rows(*(part.to(device) for part in self))
 
@@ -69,14 +81,13 @@ def rows_of(dataset: Dataset, channels: Tensor, weight_unit: float) -> Rows:
     )
 
 
-def deal(target: Tensor, groups: np.ndarray | None, blocks: int, seed: int) -> Tensor:
-    """Each row's block. A group stays together; otherwise each block gets its share of every range of targets."""
+def deal(target: Tensor, groups: np.ndarray, blocks: int, seed: int) -> Tensor:
+    """Each row's block. A group stays together, and each block gets its share of every range of targets."""
     rng = np.random.default_rng(seed)
-    if groups is not None:
-        return torch.from_numpy(rng.permutation(groups.max() + 1)[groups] % blocks)
-    shuffled = rng.permutation(len(target))
-    order = shuffled[np.argsort(target[:, 0].numpy()[shuffled], kind="stable")]
+    level = np.bincount(groups, target[:, 0].numpy()) / np.bincount(groups)
+    shuffled = rng.permutation(len(level))
+    order = shuffled[np.argsort(level[shuffled], kind="stable")]
     turns = rng.permuted(np.tile(np.arange(blocks), (len(order) // blocks, 1)), axis=1)
     block = np.empty(len(order), np.int64)
     block[order] = np.concatenate([turns.ravel(), rng.permutation(len(order) % blocks)])
-    return torch.from_numpy(block)
+    return torch.from_numpy(block[groups])

@@ -10,12 +10,16 @@ from torch import Tensor
 from likelynet.families.candidates import Candidates
 from likelynet.families.core.predictive import Predictive
 from likelynet.families.core.supports import Interval
-from likelynet.tabular.fitting.holdout import Holdout
+from likelynet.kernels import compiling
+from likelynet.tabular.adjustments.balance import Imbalance, Predicted, has_mean_to_balance, means
+from likelynet.tabular.fitting.holdout import Assessment, Holdout
 from likelynet.tabular.fitting.training import Contender
 
 _TIE = 0.003  # nats; a smaller lead is within the noise of training
 _WIDEST_TIE = 0.03
-_WILD_MEAN = 2.0  # times the candidates' median squared error
+_USUAL_SQUARED_ERROR = 0.1  # in logarithms; families that are all sound differ by this much
+_NATS_FOR_SQUARED_ERROR = 0.25  # half of what a Gaussian likelihood would charge
+_PAST_A_LIMIT = 0.001  # a probability, so that new rows keep their 1% and 99% quantiles inside
 _MEAN_ROWS = 2000
 _TELLING_ROWS = 7.0  # none of so many expected rows has a chance of 1 in 1,000
 
@@ -71,26 +75,30 @@ def cell_losses(distribution: Predictive, target: Tensor, cell: float) -> Tensor
     return losses.masked_scatter(wide, -probability.clamp(min=1e-300).log())
 
 
-def mean_and_error(values: Tensor, shares: Tensor) -> tuple[float, float]:
-    mean = shares @ values
-    return mean.item(), (shares * (values - mean)).norm().item()
-
-
 def rank(
     contenders: list[Contender], candidates: Candidates, holdout: Holdout, cell: float
 ) -> tuple[Contender, Leaderboard]:
-    target, shares = holdout.rows.target, holdout.shares
-    losses = [
-        cell_losses(held_out_distribution(e, holdout), target, cell).nan_to_num(1e30, 1e30)
-        for e in contenders
-    ]
-    scores = [mean_and_error(values, shares) for values in losses]
+    """By held-out likelihood, plus what a family's mean would cost to put right."""
+    target, shares, mean_and_error = holdout.rows.target, holdout.shares, holdout.mean_and_error
+    with compiling(allowed=False):
+        likelihoods = [
+            cell_losses(held_out_distribution(own, holdout), target, cell).nan_to_num(1e30, 1e30)
+            for own in contenders
+        ]
+    scores = [mean_and_error(values) for values in likelihoods]
+    costs = _costs_of_the_means(contenders, holdout)
+    losses = [values + cost for values, cost in zip(likelihoods, costs, strict=True)]
     ranked = sorted(range(len(contenders)), key=lambda k: scores[k][0])
-    notes = dict.fromkeys(_with_wild_means(contenders, holdout), "its mean is unreliable")
-    eligible = [k for k in ranked if k not in notes]
+    notes = {
+        k: "it predicts values past the target's limit"
+        for k in ranked
+        if _passes(contenders[k], candidates.limits, holdout)
+    }
+    eligible = sorted((k for k in ranked if k not in notes), key=lambda k: scores[k][0] + costs[k]) or ranked
+    notes |= {k: "its mean is unreliable" for k in eligible if costs[k] > costs[eligible[0]] + _TIE}
 
     def is_near(k: int, rival: int, errors: float) -> bool:
-        gap, error = mean_and_error(losses[k] - losses[rival], shares)
+        gap, error = mean_and_error(losses[k] - losses[rival])
         # A few wild rows make a standard error huge, but do not make a huge gap a tie.
         return gap <= max(min(errors * error, _WIDEST_TIE + 10 / len(shares)), _TIE)
 
@@ -116,7 +124,7 @@ def rank(
     notes |= dict.fromkeys(tied[: tied.index(chosen)], "tied with a simpler family") | {chosen: "chosen"}
     board = Leaderboard()
     for k in ranked:
-        behind, error = mean_and_error(losses[k] - losses[ranked[0]], shares)
+        behind, error = mean_and_error(likelihoods[k] - likelihoods[ranked[0]])
         board.append(
             Standing(
                 family=contenders[k].objective.family.name,
@@ -143,16 +151,39 @@ def _rows_expected_outside(unbounded: Contender, bounded: Contender, holdout: Ho
     )
 
 
-def _with_wild_means(contenders: list[Contender], holdout: Holdout) -> list[int]:
-    """A long tail can fit well and still put the mean far from any target."""
-    rows, errors = slice(0, None, len(holdout.shares) // _MEAN_ROWS + 1), {}
-    for k, contender in enumerate(contenders):
-        if (
-            holdout.rows.target.shape[-1] == 1
-            and getattr(contender.objective.family.support, "upper", 0) == math.inf
-        ):
-            residual = held_out_distribution(contender, holdout, rows).mean - holdout.rows.target[rows, 0]
-            errors[k] = (holdout.shares[rows] @ residual.square()).item()
-    # A mean that never exists was the user's choice.
-    usual = np.median([error for error in errors.values() if math.isfinite(error)] or [math.inf])
-    return [k for k, error in errors.items() if math.isfinite(error) and error > _WILD_MEAN * usual]
+def _passes(contender: Contender, limits: tuple[float, float], holdout: Holdout) -> bool:
+    support, (low, high) = cast(Interval, contender.objective.family.support), limits
+    if limits == (-math.inf, math.inf) or (support.lower >= low and support.upper <= high):
+        return False
+    distribution = held_out_distribution(
+        contender, holdout, slice(0, None, len(holdout.shares) // _MEAN_ROWS + 1)
+    )
+    beyond = distribution.sf(high) + (distribution.cdf(low) if support.lower < low else 0)
+    return bool(beyond.max() > _PAST_A_LIMIT)
+
+
+def _costs_of_the_means(contenders: list[Contender], holdout: Holdout) -> list[float]:
+    """In nats: for balancing the total, and for missing the targets by more than the other families do."""
+    if not all(has_mean_to_balance(own.objective) for own in contenders):
+        return [0.0] * len(contenders)
+    costs, errors = [], []
+    for own in contenders:
+        objective, correction = own.objective, cast(Assessment, own.assessment).correction
+        seen = Predicted(objective.raw(correction.apply(own.seen_outputs)).transpose(0, 1), holdout.seen)
+        imbalance = Imbalance(objective, seen, slack=0.0 if holdout.is_whole else 1.0)
+        unseen = Predicted(objective.raw(own.corrected_outputs).transpose(0, 1), holdout.rows).at_most(
+            _MEAN_ROWS
+        )
+        residuals = imbalance.residuals_of(unseen, means(objective, unseen)) * objective.units.scale
+        costs.append(min(imbalance.cost(), 1e6))
+        errors.append(
+            np.average(
+                np.nan_to_num(residuals, nan=1e100).clip(-1e100, 1e100) ** 2, weights=unseen.rows.weight
+            )
+        )
+    target, weight = unseen.rows.target[:, 0].numpy(), unseen.rows.weight.numpy()
+    usual = min(
+        np.median(errors), np.average((target - np.average(target, weights=weight)) ** 2, weights=weight)
+    )
+    excess = np.log((np.array(errors) + 1e-300) / (usual + 1e-300)) - _USUAL_SQUARED_ERROR
+    return (costs + _NATS_FOR_SQUARED_ERROR * excess.clip(0)).tolist()

@@ -35,6 +35,7 @@ class Contender:
     assessment: Assessment | None = None
     latest: Assessment | None = None
     outputs: Tensor = field(default_factory=torch.Tensor)  # of the held-out rows
+    seen_outputs: Tensor = field(default_factory=torch.Tensor)  # of `Holdout.seen`, if it has rivals
 
     @property
     def corrected_outputs(self) -> Tensor:
@@ -104,6 +105,23 @@ class Trainer:
             if self.step % 10 == 0:
                 progress(self.step / self.plan.steps)
 
+    def corrected_network(self) -> Ensemble:
+        """A copy of the best network, with its start, gain and held-out correction folded into its last layer."""
+        (contender,), network = self.contenders, copy.deepcopy(self.best).cpu().requires_grad_(False)
+        objective, members = contender.objective, network.shape.members
+        if contender.assessment is not None:
+            correction = self.holdout.for_all_members(
+                objective, contender.outputs, contender.assessment, members
+            )
+            slope, shift = (
+                correction.slope * objective.gain,
+                objective.start + correction.offset * objective.gain,
+            )
+            network.weights[-1].mul_(slope.unsqueeze(-1))
+            network.biases[-1].mul_(slope.unsqueeze(-1)).add_(shift.unsqueeze(-1))
+        network.limits.copy_(objective.limits.nan_to_num())
+        return network
+
     @property
     def state(self) -> list[Tensor]:
         return [*self.optimizer.state, *self.best.parameters(), self.usual_size, self.loss_sums]
@@ -111,7 +129,7 @@ class Trainer:
     def _replayed(self) -> Callable[[list[Tensor]], None]:
         capturable = self.device.type == "cuda" and self.team.count == 1
         fused = capturable and all(
-            runs_fused(objective.standard, objective.start) for _, objective in self.training
+            own.compiled and runs_fused(own.standard, own.start) for _, own in self.training
         )
         return Replay(self.advance) if fused else self.advance
 
@@ -164,7 +182,10 @@ class Trainer:
         self.optimizer.step()
 
     def check(self) -> None:
-        outputs = self.holdout.outputs(self.averaged)
+        outputs, seen = self.holdout.outputs(self.averaged), None
+        if len(self.contenders) > 1:
+            with torch.no_grad():
+                seen = self.averaged(self.holdout.seen.channels.to(self.device)).cpu()
         for contender, _ in self.training:
             own = outputs[..., contender.columns].contiguous()
             contender.latest = assessment = self.holdout.assess(
@@ -172,8 +193,10 @@ class Trainer:
             )
             if contender.assessment is None or assessment.penalised < contender.assessment.penalised:
                 contender.step, contender.assessment, contender.outputs = self.step, assessment, own
-                if len(self.contenders) == 1:
+                if seen is None:
                     self.best.load_state_dict(self.averaged.state_dict())
+                else:
+                    contender.seen_outputs = seen[..., contender.columns]
         loss, weight = self.loss_sums.tolist()
         self.loss_sums.zero_()
         losses = (loss / weight if weight else math.nan, assessment.loss, assessment.corrected)

@@ -5,13 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy import stats
 from torch import Tensor, nn
 
 from likelynet.numerics.samples import evenly, weighted_quantiles
+from likelynet.tabular.fitting.rows import Rows
 from likelynet.tabular.inputs.encoder import QUANTILE_ROWS, Encoder
 
 _MOST_RAMPS = 256  # over all channels; the first layer's cost follows it
 _ROWS_TO_SORT_BY = 256
+_DETAIL_ROWS, _MOST_DETAILED, _FINEST, _ROWS_A_RAMP = 5000, 32, 128, 5
+# Finer ramps must explain this much more of the target, by this many standard errors.
+_DETAIL_SHARE, _DETAIL_ERRORS = 0.04, 6.0
+_MONTHS = 12
 _RAMP_GATE = 0.6  # ramps start quieter than lines, as they fit noise more easily
 
 
@@ -54,8 +60,35 @@ class Basis(nn.Module):
         return inputs.mul_(slope).clamp_(floor, ceiling).add_(self.offset)
 
 
-def fit_basis(encoder: Encoder, channels: np.ndarray, weight: np.ndarray) -> tuple[Basis, Tensor]:
+def _ramps_needed(values: np.ndarray, target: np.ndarray, usual: int) -> int:
+    """More than usual, if the target swings with this channel faster than the usual ramps can follow."""
+    order = np.argsort(values, kind="stable")
+    values, target, best, count = values[order], target[order], usual, usual
+    first_of_value = np.searchsorted(values, values)
+
+    def binned(count: int) -> np.ndarray:
+        return np.unique(first_of_value * count // len(values), return_inverse=True)[1]
+
+    def averages(bins: np.ndarray, of: np.ndarray) -> np.ndarray:
+        return np.bincount(bins, of) / np.bincount(bins)
+
+    while (count := 2 * count) <= min(_FINEST, len(values) / _ROWS_A_RAMP):
+        coarse, fine = binned(best), binned(count)
+        left = target - np.interp(values, averages(coarse, values), averages(coarse, target))
+        left -= averages(coarse, left)[coarse]
+        explained, added = np.sum(averages(fine, left)[fine] ** 2), fine[-1] - coarse[-1]
+        noise = (left @ left - explained) / (len(values) - fine[-1])
+        excess = explained - added * noise
+        if excess > max(
+            _DETAIL_ERRORS * noise * (2 * added) ** 0.5, _DETAIL_SHARE * len(target) * target.var()
+        ):
+            best = count
+    return best
+
+
+def fit_basis(encoder: Encoder, training: Rows) -> tuple[Basis, Tensor]:
     """The basis, and the value at which each gate starts."""
+    channels, weight = training.channels.numpy(), training.weight.double().numpy()
     varying = np.flatnonzero(channels.min(0) < channels.max(0)).tolist()
     sample = evenly(np.arange(len(channels)), QUANTILE_ROWS)
     rows, weight = channels[sample], weight[sample]
@@ -70,9 +103,17 @@ def fit_basis(encoder: Encoder, channels: np.ndarray, weight: np.ndarray) -> tup
             gates.append(1.0)
     indicators = len(inputs)
     numeric = [channel for channel in varying if channel not in encoder.level_channels]
-    ramps = int(min(np.clip(1.3 * len(channels) ** (1 / 3), 4, 32), _MOST_RAMPS / max(len(numeric), 1)))
+    distinct = evenly(np.unique(training.group.numpy(), return_index=True)[1], _DETAIL_ROWS)
+    ranks = stats.rankdata(training.target[distinct, 0].nan_to_num().numpy())
+    usual = int(min(np.clip(1.3 * len(channels) ** (1 / 3), 4, 32), _MOST_RAMPS / max(len(numeric), 1)))
     for channel in numeric:
         values = rows[:, channel].astype(float)
+        ramps = (
+            _ramps_needed(channels[distinct, channel], ranks, usual)
+            if len(numeric) <= _MOST_DETAILED
+            else usual
+        )
+        ramps = max(ramps, _MONTHS) if channel in encoder.season_channels and usual > 2 else ramps
         mean = np.average(values, weights=weight)
         # The floor keeps a rare flag from becoming a huge input.
         deviation = max(

@@ -53,12 +53,14 @@ def summaries(
         return by_fold.sum(0) - np.vstack([by_fold, np.zeros(size)])
 
     mass = totals(weight)
+    # A level that is wholly within a fold looks there as an unseen one will.
+    is_seen = totals(np.ones(len(codes))) > 0
     tables = [np.broadcast_to(np.log1p(mass[-1]), mass.shape)]
     for score in scores.T:
         sums = totals(weight * score)
         # Scores have variance 1. What the levels' means vary beyond their noise is the prior's variance.
         signal = (np.sum(sums[-1] ** 2 / np.maximum(mass[-1], 1e-12)) - size) / weight.sum()
         tables.append(sums / (mass + 1 / np.clip(signal, 1e-3, 1)))
-    result = np.stack(tables, -1).astype(np.float32)
+    result = (np.stack(tables, -1) * is_seen[..., None]).astype(np.float32)
     result[:, -1] = 0
     return result

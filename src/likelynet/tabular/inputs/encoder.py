@@ -11,12 +11,16 @@ from torch import Tensor
 from likelynet.data.dataset import Dataset, Features
 from likelynet.data.schema import Schema
 from likelynet.numerics.samples import evenly, weighted_quantiles
+from likelynet.tabular.fitting.rows import Rows
 from likelynet.tabular.inputs.categories import FOLDS, Levels, needs_summaries, ranked_levels, summaries
 
 QUANTILE_ROWS = 50_000
 _LINEAR_RANGE = 3.0  # robust deviations; past them a value grows only as its logarithm
 _MOST_INDICATORS = 256  # over all columns, beyond a few for each
-_CACHE_CELLS = 2**15
+_CACHE_CELLS = 2**17
+_DATE_PARTS = 4
+# In mid-December. At 1 January, leap years would put a monthly table's Januaries at both ends of the year.
+_NEW_YEAR = -15.0
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class Encoder:
     spread: np.ndarray
     flagged: np.ndarray  # the numbers and parts that were missing in some training row
     levels: list[Levels]
+    new_year: float = 0.0  # the day, counting from 1 January, on which the part of the year starts again
 
     @property
     def level_channels(self) -> range:
@@ -39,7 +44,7 @@ class Encoder:
         return self.level_channels.stop + sum(own.summaries.shape[1] for own in self.levels)
 
     def suits(self, schema: Schema) -> bool:
-        parts = with_date_parts(torch.zeros(1, len(schema.numeric)), self.is_date).shape[1:]
+        parts = with_date_parts(torch.zeros(1, len(schema.numeric)), self.is_date, 0).shape[1:]
         return (
             self.is_date.tolist() == [column.kind == "date" for column in schema.numeric]
             and self.centre.shape == self.spread.shape == parts
@@ -77,7 +82,7 @@ class Encoder:
         centre, spread, flagged, starts, picks, table = self._tensors
         parts = []
         if len(centre):
-            numbers = with_date_parts(numbers, self.is_date)
+            numbers = with_date_parts(numbers, self.is_date, self.new_year)
             z = ((numbers - centre) / spread).float().nan_to_num(0.0)
             inner = z.clamp(-_LINEAR_RANGE, _LINEAR_RANGE)
             parts.append(inner.addcmul(z.sign(), (z - inner).abs().log1p()))
@@ -90,25 +95,51 @@ class Encoder:
         return torch.cat(parts, 1) if len(parts) > 1 else parts[0] if parts else numbers.float()
 
     def channels(self, features: Features) -> Tensor:
-        step = max(1, _CACHE_CELLS // max(len(self.centre), 1))
-        result = torch.empty(features.rows, self.n_channels)
-        for start in range(0, features.rows, step):
-            rows = slice(start, start + step)
-            result[rows] = self(
-                *(
-                    torch.from_numpy(np.array(own[rows], order="C"))
-                    for own in (features.numbers, features.codes)
-                )
-            )
-        return result
+        return in_pieces(self, features, (self.n_channels,))
+
+    @functools.cached_property
+    def owners(self) -> np.ndarray:
+        """The column that each channel comes from, counting the numeric ones and then the labelled ones."""
+        parts = np.append(np.flatnonzero(~self.is_date), np.flatnonzero(self.is_date).repeat(_DATE_PARTS))
+        labelled = len(self.is_date) + np.arange(len(self.levels))
+        summarised = (
+            labelled.repeat([own.summaries.shape[1] for own in self.levels]) if self.levels else labelled
+        )
+        return np.concatenate([parts, parts[self.flagged], labelled, summarised])
+
+    @property
+    def season_channels(self) -> list[int]:
+        """Each date's part of the year."""
+        return [int((~self.is_date).sum()) + _DATE_PARTS * k + 1 for k in range(self.is_date.sum())]
+
+    def channel_values(self, column: int, values: np.ndarray) -> tuple[int, Tensor]:
+        """A numeric column's first channel, which for a date is its days, and what these values become there."""
+        channel, numbers = int(np.argmax(self.owners == column)), torch.tensor(values)
+        codes = torch.zeros(len(values), len(self.levels), dtype=torch.int64)
+        return channel, self(numbers.unsqueeze(1).expand(-1, len(self.is_date)), codes)[:, channel]
 
 
-def with_date_parts(numbers: Tensor, is_date: np.ndarray) -> Tensor:
+def in_pieces(
+    function: Callable[[Tensor, Tensor], Tensor], features: Features, shape: tuple[int, ...]
+) -> Tensor:
+    """A function of numbers and codes, which gives `shape` for each row, on as many rows as stay in the cache."""
+    step = 64 * max(1, _CACHE_CELLS // 64 // max(features.numbers.shape[1] + features.codes.shape[1], 8))
+    result = torch.empty(features.rows, *shape)
+    for start in range(0, features.rows, step):
+        rows = slice(start, start + step)
+        inputs = (
+            torch.from_numpy(np.array(own[rows], order="C")) for own in (features.numbers, features.codes)
+        )
+        result[rows] = function(*inputs)
+    return result
+
+
+def with_date_parts(numbers: Tensor, is_date: np.ndarray, new_year: float) -> Tensor:
     """The other numbers, and then each date as days, part of the year, day of the week and part of the day."""
     if not is_date.any():
         return numbers
     days = numbers.index_select(1, torch.from_numpy(np.flatnonzero(is_date)))
-    parts = [days, days % 365.2425, (days + 3 - days % 1) % 7, (days % 1 * 86_400).round()]
+    parts = [days, (days - new_year) % 365.2425, (days + 3 - days % 1) % 7, (days % 1 * 86_400).round()]
     dates = torch.stack(parts, 2).flatten(1)
     if is_date.all():
         return dates
@@ -116,17 +147,18 @@ def with_date_parts(numbers: Tensor, is_date: np.ndarray) -> Tensor:
 
 
 def fit_encoder(
-    dataset: Dataset, weight: np.ndarray, scores: Callable[[], np.ndarray], seed: int
+    dataset: Dataset, rows: Rows, scores: Callable[[], np.ndarray], seed: int
 ) -> tuple[Encoder, Tensor]:
     """The encoder, and the training rows' channels. `scores` gives the way that each row's target pulls a model."""
     schema, features, scores = dataset.schema, dataset.features, functools.cache(scores)
+    weight, groups = rows.weight.double().numpy(), rows.group.numpy()
     is_date = np.array([column.kind == "date" for column in schema.numeric], bool)
-    numbers = with_date_parts(torch.from_numpy(features.numbers), is_date).numpy()
+    numbers = with_date_parts(torch.from_numpy(features.numbers), is_date, _NEW_YEAR).numpy()
     sample = evenly(np.arange(dataset.rows), QUANTILE_ROWS)
     scales = [_centre_and_spread(column[sample], weight[sample], column) for column in numbers.T]
     count = len(schema.labelled)
     most = max(8, _MOST_INDICATORS // max(count, 1), 24 * (count <= 64))
-    fold = np.random.default_rng(seed).integers(FOLDS, size=dataset.rows)
+    fold = np.random.default_rng(seed).integers(FOLDS, size=groups.max() + 1)[groups]
     levels, out_of_fold = [], []
     for column, codes in zip(schema.labelled, features.codes.T, strict=True):
         if needs_summaries(own := ranked_levels(column, codes, weight, most)):
@@ -135,7 +167,7 @@ def fit_encoder(
             out_of_fold.append(tables[fold, own.of_code[codes]])
         levels.append(own)
     centre, spread = np.array(scales).reshape(-1, 2).T.copy()
-    encoder = Encoder(is_date, centre, spread, np.flatnonzero(np.isnan(numbers).any(0)), levels)
+    encoder = Encoder(is_date, centre, spread, np.flatnonzero(np.isnan(numbers).any(0)), levels, _NEW_YEAR)
     channels = encoder.channels(features)
     if out_of_fold:
         channels[:, encoder.level_channels.stop :] = torch.from_numpy(np.column_stack(out_of_fold))

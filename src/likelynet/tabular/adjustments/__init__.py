@@ -1,0 +1,1 @@
+"""What a model does beyond its main network: for unknown cells, rows out of range, and a mean that balances."""
