@@ -63,7 +63,9 @@ def run(name, seed):
     steps = np.arange(ahead)
     naive = past[-season:][steps % season]
     reach = 1.645 * np.sqrt(np.mean((past[season:] - past[:-season]) ** 2) * (steps // season + 1))
-    return *scores(*model.predict_interval(X[-ahead:]).T, future), *scores(naive - reach, naive + reach, future)
+    return *scores(*model.predict_interval(X[-ahead:]).T, future), *scores(
+        naive - reach, naive + reach, future
+    )
 
 
 def main():
@@ -72,9 +74,13 @@ def main():
     print(f"{'':16}coverage  least of 3  interval score  naive coverage  naive score")
     for name, own in zip(SERIES, results.reshape(len(SERIES), 3, -1), strict=True):
         covered, score, naive_covered, naive = own.mean(0)
-        print(f"{name:16}{covered:8.2f}{own[:, 0].min():12.2f}{score:16.4g}{naive_covered:16.2f}{naive:13.4g}")
+        print(
+            f"{name:16}{covered:8.2f}{own[:, 0].min():12.2f}{score:16.4g}{naive_covered:16.2f}{naive:13.4g}"
+        )
     ratio = np.exp(np.mean(np.log(results[:, 1] / results[:, 3])))
-    print(f"mean coverage {results[:, 0].mean():.3f}; score {ratio:.3f} of the naive one, as a geometric mean")
+    print(
+        f"mean coverage {results[:, 0].mean():.3f}; score {ratio:.3f} of the naive one, as a geometric mean"
+    )
 
 
 if __name__ == "__main__":

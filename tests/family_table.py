@@ -9,7 +9,18 @@ import pytest
 import torch
 
 import likelynet as ln
-from likelynet.families import Bounded, Censored, Inflated, Joint, Log, Mixture, Truncated
+from likelynet.families import (
+    Asinh,
+    Bounded,
+    Censored,
+    Grades,
+    Inflated,
+    Joint,
+    Log,
+    Mixture,
+    Rescaled,
+    Truncated,
+)
 from likelynet.families.core.supports import Interval
 
 SCALE = (math.log(1e-4), math.log(1e-2))
@@ -139,6 +150,10 @@ ROWS = [
         {0: (0, 16), 1: SHAPE},
     ),
     Row(Inflated("normal", at=(2, -1)), o.inflated(o.normal, (2, -1)), [0.5, 0.3, -1, -2], {1: SCALE}),
+    Row(Grades([0, 2, 3, 7]), o.graded(o.ordinal, [0, 2, 3, 7]), [0, -1, 0.5, 1], {}),
+    Row(Asinh("normal"), o.of_asinh(o.normal), [0.5, -0.3], {1: SCALE}),
+    Row(Rescaled("gamma", 0, -2), o.rescaled(o.gamma, 0, -2), [0.5, 1.0], {1: SHAPE}),
+    Row(Rescaled("gumbel", 3, -2), o.rescaled(o.gumbel, 3, -2), [0.5, 0.3], {1: SCALE}),
     Row(Log("logistic"), o.of_log(o.logistic), [0.5, -2.5], {1: SCALE}),
     Row(
         Bounded("inflated_beta", 0, 100), o.bounded(inflated_beta, 0, 100), [-0.5, 2.0, -1, -1.5], {1: SHAPE}

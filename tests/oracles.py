@@ -54,6 +54,18 @@ def of_log(base):
     return lambda raw, t: base(raw, log(t)) + log(t)
 
 
+def of_asinh(base):
+    return lambda raw, t: base(raw, mp.asinh(t)) + mp.log1p(t * t) / 2
+
+
+def rescaled(base, origin, scale):
+    return lambda raw, t: base(raw, (t - origin) / scale) + log(abs(scale))
+
+
+def graded(base, values):
+    return lambda raw, t: base(raw, values.index(t))
+
+
 def of_logit(base):
     return lambda raw, t: base(raw, log(t / (1 - t))) + log(t * (1 - t))
 

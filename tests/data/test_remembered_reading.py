@@ -435,9 +435,9 @@ def test_a_checkpoint_of_other_rows_is_ignored(argument):
 def test_many_classes_are_predicted_in_small_blocks(monkeypatch):
     classes = np.arange(3000) % 1000
     model = ln.Classifier(preset="fast", time_limit=1e-3).fit(classes[:, None] + 0.0, classes)
-    sizes, predict = [], model.fitted_.network.predict
+    sizes, raw = [], type(model.fitted_).raw
     monkeypatch.setattr(
-        model.fitted_.network, "predict", lambda rows: sizes.append(len(rows)) or predict(rows)
+        type(model.fitted_), "raw", lambda own, rows: sizes.append(rows.rows) or raw(own, rows)
     )
     model.write_predictions(np.ones((5000, 1)), "out.parquet")
     assert sum(sizes) == 5000

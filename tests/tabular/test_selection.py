@@ -34,7 +34,9 @@ def test_no_family_wins_by_spiking_on_a_rounded_target():
     y = 0.5 + 1.5 * np.clip(np.round(SCORE + 0.7 * rng.normal(size=3000)), -3, 2)
     model = ln.Regressor().fit(X, y)
     assert min(row["nll"] for row in model.leaderboard_) > 1  # probabilities of cells
-    assert -ln.nll_scorer(model, X, y) > 1 + np.log(1.5) - 0.1
+    assert 1 < -ln.nll_scorer(model, X, y) < 1.2
+    densities = ln.Regressor(["normal", "Mixture(normal, 4)"]).fit(X, y)
+    assert -ln.nll_scorer(densities, X, y) > 1 + np.log(1.5) - 0.1
 
 
 def test_exact_ends_get_point_masses_even_in_a_tiny_table():

@@ -26,9 +26,8 @@ def are_frequencies(weight: np.ndarray) -> bool:
 def with_copies_grouped(dataset: Dataset) -> Dataset:
     """Copies share a group, and a whole-number weight that stands for separate observations becomes rows."""
     features, weight = dataset.features, dataset.weight
-    inputs = np.column_stack(
-        [features.numbers, features.codes, *[features.exposure] * (features.exposure is not None)]
-    )
+    exposure = () if features.exposure is None else (features.exposure,)
+    inputs = np.column_stack([features.numbers, features.codes, *exposure])
     pattern = _identities(inputs)
     identity = _identities(np.column_stack([pattern, dataset.target]))
     stands_for = weight if are_frequencies(weight) else np.ones(dataset.rows)

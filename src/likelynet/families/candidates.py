@@ -127,7 +127,11 @@ def _grades(shape: Shape, lower: float, upper: float, *, may_pass_the_top: bool)
     is_open_count = (
         may_pass_the_top and shape.values[0] <= 1 and counts[-1] < _RARE_END and len(values) > _FEW_VALUES
     )
-    return [] if shape.rows < _ROWS_A_GRADE * len(shape.values) or is_open_count else [Grades(values)]
+    return (
+        []
+        if shape.rows < max(_ROWS_A_GRADE, len(shape.values) - 4) * len(shape.values) or is_open_count
+        else [Grades(values)]
+    )
 
 
 def _mixtures(shape: Shape, base: str | Family, *sizes: int) -> list[Family]:
@@ -153,7 +157,7 @@ def _densities(whole: Shape, lower: float, upper: float, heaps: tuple[float, ...
         # A proportion that is sometimes on one of its ends may be on the other.
         atoms |= {lower, upper} if atoms & {lower, upper} and (lower, upper) in ((0, 1), (0, 100)) else set()
     elif math.isfinite(lower) or math.isfinite(upper):
-        positive = ["gamma", "lognormal", "weibull", "inverse_gaussian", Log("laplace")]
+        positive: list[str | Family] = ["gamma", "lognormal", "weibull", "inverse_gaussian", Log("laplace")]
         bases = _for_size(shape, [*positive, *_mixtures(shape, "lognormal", 2, 4)])
         if lower != 0:
             bases = [

@@ -17,6 +17,7 @@ from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import Interval, is_at
 from likelynet.families.laws import Law
 from likelynet.families.ordinal import Ordinal
+from likelynet.kernels import loss_and_gradient
 from likelynet.kernels.formula import UNROLLED_CELLS
 from likelynet.numerics.columns import Columns, Listed, Value
 from likelynet.numerics.elementary import total, where
@@ -156,6 +157,10 @@ class Grades(Family):
 
     def formula(self, raw: Columns, target: Columns) -> tuple[Value, Sequence[Value]]:
         return self._classes.formula(raw, Listed(self._index(target[0])))
+
+    def in_parts(self, raw: Tensor, target: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor]:
+        """`formula` from the kernel of `ordinal`, which serves whatever the values are."""
+        return loss_and_gradient(self._classes, raw, self._index(target), weight)
 
     def parameters(self, raw: Tensor) -> dict[str, Tensor]:
         return self._classes.parameters(raw)

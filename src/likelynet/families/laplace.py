@@ -44,6 +44,7 @@ class Laplace(LocationScaleFamily):
     is_symmetric = True
     law_type = LaplaceLaw
     standard_variance = 2.0
+    largest_log_scale = 0.45
     has_log_tails = True
     is_smooth = False
     derivation = Derivation(

@@ -90,7 +90,7 @@ class Shape(NamedTuple):
                 upper = [limit]
             elif limit == 1 or high > 0.9 * limit:
                 upper = [inf, limit]
-        return lower, upper
+        return [0.0] if low >= 0 and upper in ([1], [100]) else lower, upper
 
 
 def wild_rows(y: np.ndarray) -> np.ndarray:

@@ -69,6 +69,10 @@ def loss_and_gradient(
             raw.detach(), (formula, target, weight, None, "none"), with_gradient=True
         )
         return losses, cast(Tensor, gradient)
+    if not _may_compile.get() and (in_parts := getattr(formula, "in_parts", None)):
+        with compiling(allowed=True):
+            if found := in_parts(raw, target, weight):
+                return found
     with torch.enable_grad():
         raw = raw.detach().requires_grad_()
         losses = run_on_tensors(formula, raw, target, weight, None, "none")

@@ -9,7 +9,7 @@ from likelynet.data.drift import Drift
 from likelynet.data.messages import listed, option, warn
 from likelynet.data.observations import read_trials
 from likelynet.data.reading import read_features, source_for
-from likelynet.models.fitted import Fitted
+from likelynet.models.fitted import Fitted, check_level
 from likelynet.models.predictions import Predictions
 
 

@@ -12,13 +12,14 @@ import torch
 from torch import Tensor
 
 from likelynet.families.bernoulli import UNSEEN
-from likelynet.families.categorical import draw_classes
+from likelynet.families.categorical import Categorical, draw_classes
 from likelynet.families.combinators.wrapper import Wrapper
 from likelynet.families.core.family import Derivation, Family
 from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import Interval, is_at
 from likelynet.families.core.units import Units
 from likelynet.families.laws import Law
+from likelynet.kernels import loss_and_gradient
 from likelynet.numerics.columns import Columns, Listed, Value
 from likelynet.numerics.elementary import total, where, widen_if
 from likelynet.numerics.special import SHARP, sigmoids, softmax_parts, softpluses
@@ -219,6 +220,23 @@ class Inflated(Wrapper):
             loss, from_base = where(hit, point_loss, loss), where(hit, on_base, from_base)
             gradient.append(mass - where(hit, on_point, 0.0))
         return loss, [*(where(from_base == 0, 0.0, from_base * slope) for slope in base_gradient), *gradient]
+
+    def in_parts(self, raw: Tensor, target: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor] | None:
+        """`formula` from the kernels of the base and of `categorical`, which serve whatever the points are."""
+        if self._mixed_points:  # type: ignore[attr-defined]
+            return None
+        width, target = self.base.n_outputs, target.reshape(*raw.shape[:-1], 1)
+        which = total(is_at(target, point) * (k + 1.0) for k, point in enumerate(self.at)).to(target.dtype)
+        logits, is_base = (
+            torch.nn.functional.pad(raw[..., width:], (1, 0)),
+            (which == 0).squeeze(-1).to(raw.dtype),
+        )
+        loss, by_logit = loss_and_gradient(Categorical(len(self.at) + 1), logits, which, weight)
+        inner = torch.where(which == 0, target, self.base_support.interior)
+        base_loss, by_base = loss_and_gradient(
+            self.base, raw[..., :width], inner, is_base if weight is None else is_base * weight
+        )
+        return loss + base_loss, torch.cat([by_base, by_logit[..., 1:]], -1)
 
     @property
     def has_log_tails(self) -> bool:

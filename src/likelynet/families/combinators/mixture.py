@@ -1,5 +1,6 @@
 """Mixtures of one base family."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,10 +13,11 @@ from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import Interval
 from likelynet.families.core.units import Units
 from likelynet.families.laws import Law
-from likelynet.numerics.columns import Columns, Value
+from likelynet.numerics.columns import Columns, TensorColumns, Value
 from likelynet.numerics.elementary import absolute, at_most, total, where, widen_if
 from likelynet.numerics.special import softmax_parts
 
+_FAR = 4.0  # robust deviations from the median
 _MOST_FUSED = 16  # a kernel repeats the base's formula for each component, and compile time follows
 
 
@@ -123,6 +125,10 @@ class Mixture(Wrapper):
         components, logits = self._split(raw)
         return torch.cat([self.base.in_units(components, units).flatten(-2), logits], -1)
 
+    def highest_outputs(self, target: Tensor, weight: Tensor, *, guarded: bool = False) -> Tensor:
+        each = self.base.highest_outputs(target, weight, guarded=True).repeat(self.components)
+        return torch.nn.functional.pad(each, (0, self.components), value=torch.inf)
+
     def widened(self, raw: Tensor, variance: Tensor) -> Tensor:
         width = self.base.n_outputs
         parts = [
@@ -140,11 +146,27 @@ class Mixture(Wrapper):
         return torch.cat([raw[: -self.components], raw[-self.components :] - raw[-self.components]])
 
     def guess(self, target: Tensor, weight: Tensor) -> Tensor:
-        # Each component starts on its own slice of the sorted target, with some of the rest to keep it wide.
+        """Each component starts on a slice of the sorted target: an equal share, or a far tail of its own."""
         ordered, order = target.sort()
-        group = ((weight[order].cumsum(0) - weight[order] / 2) * self.components).long()
-        guesses = []
-        for k in range(self.components):
-            share = weight[order] * torch.where(group == k, 1.0, 0.02)
-            guesses.append(self.base.guess(ordered, share / share.sum()))
-        return torch.cat([*guesses, target.new_zeros(self.components)])
+        weight, count = weight[order], self.components
+        place = weight.cumsum(0) - weight / 2
+        starts = [self._on_slices(ordered, weight, (place * count).long(), 0.02)]
+        middle, spread = Units.of(target, weight[order.argsort()], shifted=True)
+        distance = (ordered - middle) / spread  # type: ignore[operator]
+        for is_far in (distance < -_FAR, distance > _FAR, distance.abs() > _FAR) if count > 1 else ():
+            if is_far.any():
+                slices = torch.where(is_far, count - 1, (place * (count - 1)).long())
+                starts.append(self._on_slices(ordered, weight, slices, 1e-3 * weight[is_far].sum().item()))
+        raw = torch.stack(starts)
+        losses = (
+            self.formula(TensorColumns(raw.unsqueeze(1)), TensorColumns(ordered.unsqueeze(-1)))[0]
+            if starts[1:]
+            else None
+        )
+        return raw[0 if losses is None else (losses.squeeze(-1) @ weight).nan_to_num(math.inf).argmin()]
+
+    def _on_slices(self, target: Tensor, weight: Tensor, slices: Tensor, rest: float) -> Tensor:
+        """The other rows count a little too, which keeps each component wide."""
+        shares = [weight * torch.where(slices == k, 1.0, rest) for k in range(self.components)]
+        guesses = [self.base.guess(target, share / share.sum()) for share in shares]
+        return torch.cat([*guesses, torch.stack(shares).sum(1).log()])

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from likelynet.families.combinators.wrapper import Wrapper
+from likelynet.families.core.constant import weighted_moments
 from likelynet.families.core.family import Derivation, Family
 from likelynet.families.core.location_scale import LocationScaleFamily
 from likelynet.families.core.outputs import Output
@@ -20,6 +21,8 @@ from likelynet.numerics.columns import Columns, Listed, Value
 from likelynet.numerics.elementary import absolute, at_most, log, log1p, sqrt, where, widen_if
 from likelynet.numerics.special import SHARP, softpluses
 from likelynet.numerics.tails import Tails
+
+_HARMLESS_SCALE = 1.3  # it raises the mean to 2.3 times the median
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +125,16 @@ class _OfRealBase(Transformed):
     @property
     def name(self) -> str:
         return f"{type(self).__name__}({self.base.name})"
+
+    def highest_outputs(self, target: Tensor, weight: Tensor, *, guarded: bool = False) -> Tensor:
+        # The likelihood hardly minds a large scale on a few rows, but the mean grows as exp(loc + scale² / 2).
+        limits = Family.highest_outputs(self, target, weight)
+        if guarded and isinstance(self.base, LocationScaleFamily):
+            x = self.forward(target)[0]
+            spread = weighted_moments(x, weight / weight.sum())[1].sqrt().clamp(min=_HARMLESS_SCALE)
+            spread = spread.clamp(max=self.base.largest_log_scale)
+            limits[0], limits[1] = x.max(), self.outputs[1].to_raw(spread)
+        return limits
 
 
 @dataclass(frozen=True, eq=False)

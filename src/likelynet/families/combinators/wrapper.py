@@ -63,6 +63,12 @@ class Wrapper(Family):
     def natural_units(self, target: Tensor, weight: Tensor) -> Units:
         return self.base.natural_units(target, weight)
 
+    def highest_outputs(self, target: Tensor, weight: Tensor, *, guarded: bool = False) -> Tensor:
+        if not (inside := self.base_support.holds(target)).any() or target.ndim > 1:
+            return super().highest_outputs(target, weight)
+        base = self.base.highest_outputs(target[inside], weight[inside], guarded=guarded)
+        return torch.nn.functional.pad(base, (0, self.n_outputs - len(base)), value=torch.inf)
+
     def widened(self, raw: Tensor, variance: Tensor) -> Tensor:
         width = self.base.n_outputs
         base = self.base.widened(raw[..., :width], variance)

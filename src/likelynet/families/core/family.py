@@ -201,6 +201,10 @@ class Family:
         """Raw outputs for the target itself, from those of the `standardised` family."""
         return torch.stack([out.in_units(raw[..., k], units) for k, out in enumerate(self.outputs)], -1)
 
+    def highest_outputs(self, target: Tensor, weight: Tensor, *, guarded: bool = False) -> Tensor:
+        """Limits for a network's raw outputs. If `guarded`, they keep the mean near the targets."""
+        return torch.full((self.n_outputs,), torch.inf)
+
     def widened(self, raw: Tensor, variance: Tensor) -> Tensor:
         """Raw outputs (rows, members, n_outputs) once the first is uncertain, with this variance (rows, 1).
 

@@ -69,6 +69,7 @@ class LocationScaleFamily(Family):
     support = REAL
     law_type: type[LocationScaleLaw]
     shape_guess: tuple[float, ...] = ()
+    largest_log_scale = math.inf  # the scale up to which exp(target) has a finite variance
     standard_variance = 1.0  # of z; roughly, if it depends on the shapes
 
     def standard(self, z: Value, *shapes: Value) -> tuple[Value, Value, Sequence[Value]]:

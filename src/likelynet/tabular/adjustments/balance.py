@@ -16,12 +16,12 @@ from likelynet.tabular.fitting.objective import Objective
 from likelynet.tabular.fitting.rows import Rows
 
 _ROWS_A_BAND, _MOST_BANDS = 150, 10
-_SLOPE_ROWS = 1500
+_SLOPE_ROWS, _ERROR_ROWS = 1500, 4000
 _STEP = 0.01  # of an output's usual step, for differences
 # A total is always brought within the larger of these, and within a quarter of an error if that is cheap.
 _NEAR_ERRORS, _NEAR_SHARE, _NEARER_ERRORS = 0.35, 0.02, 0.25
 _CHEAP = 0.002  # nats a row
-_BAND_ERRORS = 2.0  # one band in twenty is this far out by chance
+_BAND_ERRORS = 1.5  # a band is left alone unless some band is twice this far out, and it is this far
 _RIDGE = 0.02
 
 
@@ -109,6 +109,20 @@ class Imbalance:
             return 0.0
         return needed**2 / 2 / max(self._slopes(*self._bands())[1].sum(), 1e-300)
 
+    def squared_error(self, predicted: Predicted | None = None) -> float:
+        """Of the means, as a multiple of a constant's; on these rows, or on others."""
+        predicted = (predicted or self.predicted).at_most(_ERROR_ROWS if predicted else len(self.means))
+        residuals = self.residuals_of(
+            predicted, self.means if predicted is self.predicted else means(self.objective, predicted)
+        )
+        target, weight = self.residuals_of(predicted, np.zeros(1)), predicted.rows.weight.numpy()
+        errors = (
+            np.nan_to_num(residuals, nan=1e100).clip(-1e100, 1e100),
+            target - np.average(target, weights=weight),
+        )
+        ours, constant = (np.average(own**2, weights=weight) + 1e-300 for own in errors)
+        return float(ours / constant)
+
     def _bands(self) -> tuple[np.ndarray, np.ndarray]:
         raw, rate = (
             self.predicted.raw.mean(1).double().numpy(),
@@ -135,8 +149,8 @@ class Imbalance:
         """Each band's direction and capacity."""
         objective, some = self.objective, self.predicted.at_most(_SLOPE_ROWS)
         bands, (raw, rows) = self._membership(some, index, knots), some
-        gradient = objective.losses_at(raw.transpose(0, 1), objective.target(rows.target), rows.exposure)[1]
-        gradient, steps = gradient.double().nan_to_num(0, 0, 0).numpy(), objective.gain.double()
+        pulls = objective.losses_at(raw.transpose(0, 1), objective.target(rows.target), rows.exposure)[1]
+        gradient, steps = pulls.double().nan_to_num(0, 0, 0).numpy(), objective.gain.double()
         information = np.einsum(
             "kr,rij->kij", bands, np.einsum("mri,mrj->rij", gradient, gradient) / len(gradient)
         )
@@ -166,11 +180,16 @@ class Imbalance:
             np.linalg.norm(bands * self.residuals, axis=1),
             self.error * (bands @ level) / (self.shares @ level + 1e-300) / np.sqrt(bands.sum(1) + 1e-12) / 2,
         )
-        unseen = self._membership(held_out, index, knots) @ self.residuals_of(
-            held_out, means(self.objective, held_out)
+        terms = self._membership(held_out, index, knots) * np.nan_to_num(
+            self.residuals_of(held_out, means(self.objective, held_out))
         )
-        excess = np.minimum(np.abs(gaps) - errors, np.nan_to_num(unseen * np.sign(gaps))).clip(0)
-        return np.sign(gaps) * excess * (np.abs(gaps) > _BAND_ERRORS * errors)
+        # A model fits its own rows' noise a little, so their gaps overstate those of new rows.
+        borne_out = terms.sum(1) * np.sign(gaps) + np.linalg.norm(terms, axis=1)
+        excess, far = (
+            np.minimum(np.abs(gaps) - errors / 2, borne_out).clip(0),
+            np.abs(gaps) / (errors + 1e-300),
+        )
+        return np.sign(gaps) * excess * (far > _BAND_ERRORS) * (far.max() > 2 * _BAND_ERRORS)
 
     def correction(self, held_out: Predicted, most_cost: float) -> Balance | None:
         """Costing at most `most_cost` nats a row. None if there is nothing to correct."""
@@ -178,7 +197,7 @@ class Imbalance:
             return None
         index, knots = self._bands()
         local = self._band_gaps(held_out, index, knots) if len(knots) > 1 else np.zeros(1)
-        if not local.any() and abs(self.gap) <= (_NEARER_ERRORS + self.slack) * self.error:
+        if not local.any() and abs(self.gap) <= min((_NEAR_ERRORS + self.slack) * self.error, self.allowed):
             return None
         directions, capacity = self._slopes(index, knots)
         moves = local / capacity

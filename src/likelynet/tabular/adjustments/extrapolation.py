@@ -28,7 +28,7 @@ _FARTHEST = 1e4
 _GRID, _PROBE_ROWS = 7, 32
 _TREND_DOUBT = 0.3  # the standard error of a trend beyond the data, as a share of it
 _PLAIN_DOUBT = 0.7  # what any feature adds, in deviations of the noise, at a distance of about two
-_MOST_DOUBT = 0.7  # on a log or logit scale, where more would inflate the mean
+_MOST_DOUBT = 0.9  # on a log or logit scale, where more would inflate the mean
 _DEEPEST_FALL = -5.0
 _FEW_ROWS = 100
 _MOST_HORIZONS = 8.0
@@ -68,14 +68,19 @@ class Extrapolation:
         shift = total(straight + _FADE * ((distances - straight) / _FADE).log1p(), self.trends)
         ahead = distances.sign() * (0.5 + 0.5 * (distances / self.horizon).clamp(max=_MOST_HORIZONS))
         plain = distances.log1p().square().sum(1, keepdim=True) * (_PLAIN_DOUBT**2 * self.noise)
-        doubt = total(distances.square(), self.trend_doubts**2) + plain + self.few_rows
+        doubt = (
+            total(distances.square(), self.trend_doubts**2)
+            + total(ahead, self.forecast)
+            + plain
+            + self.few_rows
+        )
         if not is_additive(family):  # a rising mean goes on in a straight line, not exponentially
             shift = shift.clamp(min=0.0).log1p() + shift.clamp(_DEEPEST_FALL, 0.0)
             doubt = doubt / (1 + doubt / _MOST_DOUBT**2)
         moved = raw.double() + (shift + total(distances.sign(), self.levels)).unsqueeze(1) * centre_outputs(
             family
         )
-        return family.widened(moved, doubt + total(ahead, self.forecast)).float()
+        return family.widened(moved, doubt).float()
 
 
 def is_additive(family: Family) -> bool:
@@ -126,8 +131,12 @@ def fit_extrapolation(
         (gradient.double().nan_to_num(0, 0, 0) @ centre_outputs(objective.standard)).square().mean().item()
     )
     noise, trends, doubts = min(1 / max(information, 1e-9), 4.0), np.zeros(len(edges)), np.zeros(len(edges))
-    middle = np.nanmedian(numbers[evenly(np.arange(len(numbers)), 2000)][:, columns], 0) if columns else []
-    for column, median in zip(columns, middle, strict=True):
+    for column in columns:
+        median = (
+            np.median(present)
+            if len(present := evenly(numbers[~np.isnan(numbers[:, column]), column], 2000))
+            else 0
+        )
         for at, edge in ((column, high[column]), (column + len(low), low[column])) if is_open[column] else ():
             start = median if abs(edge - median) > 0.2 * spans[at] else (low[column] + high[column]) / 2
             curve = _mean_along(encoder, objective, some, predict, column, np.linspace(start, edge, _GRID))
@@ -141,7 +150,7 @@ def fit_extrapolation(
         trends,
         doubts,
         noise,
-        noise * _unknown_share(groups),
+        _for_few_rows(objective, some, predict, groups),
         0 * trends,
         0 * trends,
     )
@@ -181,8 +190,17 @@ def _trend_of(curve: np.ndarray) -> tuple[float, float]:
     return trend, math.hypot(_TREND_DOUBT * overall, 0.5 * (overall - trend), 2 * wiggle)
 
 
-def _unknown_share(rows: int) -> float:
-    """The variance, as a share of the noise's, that makes a normal 90% interval as wide as Student's."""
-    if rows >= _FEW_ROWS:
+def _for_few_rows(objective: Objective, rows: Rows, predict: Callable[[Tensor], Tensor], count: int) -> float:
+    """The variance that would make a normal 90% interval as wide as Student's, from `count` independent rows."""
+    if count >= _FEW_ROWS:
         return 0.0
-    return (rows + 1) / (rows - 1) * (special.stdtrit(rows - 1, 0.95) / special.ndtri(0.95)) ** 2 - 1
+    family, raw = objective.standard, predict(rows.channels).double()
+    here, moved = (
+        family.distribution(own, members=True) for own in (raw, raw + 0.01 * centre_outputs(family))
+    )
+    variance = (
+        (here.variance / ((moved.mean - here.mean) / 0.01).square()).nan_to_num(0, 0, 0).median().clamp(max=4)
+    )
+    return variance.item() * (
+        (count + 1) / (count - 1) * (special.stdtrit(count - 1, 0.95) / special.ndtri(0.95)) ** 2 - 1
+    )

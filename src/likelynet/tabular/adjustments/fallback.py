@@ -77,8 +77,10 @@ def find_unknowns(dataset: Dataset, encoder: Encoder, columns: list[int]) -> Unk
     owners = np.equal.outer([*numeric, *(count + k for k in labelled)], encoder.owners).astype(np.float32)
     others = torch.tensor([[column.other_code for column in schema.labelled]], dtype=torch.int64)
     blank = encoder(torch.full((1, count), torch.nan, dtype=torch.float64), others)[0].numpy()
-    codes = np.array(list(labelled.values()), np.int64).reshape(-1, 2).T.copy()
-    return Unknowns(np.array(numeric, np.int64), np.array(list(labelled), np.int64), codes, owners, blank)
+    unknown_codes = np.array(list(labelled.values()), np.int64).reshape(-1, 2).T.copy()
+    return Unknowns(
+        np.array(numeric, np.int64), np.array(list(labelled), np.int64), unknown_codes, owners, blank
+    )
 
 
 def hiding_chances(unknowns: Unknowns, network: Ensemble, rows: Rows) -> Tensor:

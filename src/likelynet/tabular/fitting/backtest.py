@@ -22,7 +22,6 @@ _MOST_EARLIER, _MOST_LATER, _MOST_RECENT = 20_000, 1500, 10_000
 _RECENT_HORIZONS, _PERIODS = 4, 16  # the level and the trend are measured over so long, in so many parts
 _TREND_SHARES = (1.0, 0.5, 0.0)
 _VARIANCES = np.append(0, 2.0 ** np.arange(-4, 12, 0.5))  # in units of the noise's
-_MOST_LOG_VARIANCE = 2.0
 # The level of one period is a single draw, so a few backtests understate the error of the next as often as not.
 _MARGIN, _LEAST = 1.2, 0.3
 
@@ -80,11 +79,11 @@ def _recent_course(
     )
     target = fitted.units.standardise(torch.from_numpy(recent.target))[:, 0].numpy()
     period = np.unique((age * _PERIODS).astype(int), return_inverse=True)[1]
-    weight, ages, gaps, slopes = (
+    weight, total_ages, gaps, slopes = (
         np.bincount(period, recent.weight * own) for own in (1, age, target - mean, (moved - mean) / 0.01)
     )
     with np.errstate(all="ignore"):
-        ages, shifts = ages / weight, gaps / slopes
+        ages, shifts = total_ages / weight, gaps / slopes
     if len(ages) < 4 or not np.isfinite(shifts).all():
         return None
     shifts = shifts if is_additive(family) else np.log1p(shifts.clip(-0.9))
@@ -158,7 +157,6 @@ def with_backtest(
         share = min(_TREND_SHARES, key=lambda own: sum(trial.distances(own, wide).mean() for trial in trials))
         needed = [trial.needed_variance(share, beyond.noise) for trial in trials]
         variance = _MARGIN * float(np.mean(needed)) + _LEAST * beyond.noise
-        variance = variance if is_additive(fitted.standard) else min(variance, _MOST_LOG_VARIANCE)
         coverage = [
             float(np.mean([trial.coverage(share, own) for trial in trials])) for own in (0.0, variance)
         ]

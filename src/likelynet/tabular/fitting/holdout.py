@@ -24,6 +24,7 @@ _MOST_CELLS = 2_000_000
 _PRIOR_ROWS = 8.0  # how firmly a correction is held at none, in rows
 _FEW_OUTPUTS = 24
 _EVALUATIONS = 6
+_LEAST_SPREAD = 0.4  # of a cell; with none, a density could shrink onto values that the features determine
 _MOST_LOST = 0.03
 _TRUSTED_ROWS = 200
 
@@ -93,7 +94,7 @@ class Holdout:
     def assess(
         self, objective: Objective, outputs: Tensor, previous: Assessment | None, *, spread: bool
     ) -> Assessment:
-        """Search on from the previous assessment's correction. With `spread`, targets are spread over their cells."""
+        """Search on from the previous assessment's correction. With `spread`, targets fill their cells."""
         fit = _CorrectionFit(self, objective, outputs, spread)
         none = np.zeros(fit.size)
         plain = fit.penalised(none)[0]
@@ -114,7 +115,7 @@ class Holdout:
         """
         fit = _CorrectionFit(self, objective, outputs, spread=False)
         paired = quasi_newton(fit.penalised, assessment.point, assessment.curvature, _EVALUATIONS)[1]
-        if self.judges == members:
+        if members <= self.judges:
             return fit.correction(paired)
         alone = quasi_newton(
             functools.partial(fit.penalised, mixed=False), paired, assessment.curvature, 2 * _EVALUATIONS
@@ -137,7 +138,7 @@ class _CorrectionFit:
 
     def __init__(self, holdout: Holdout, objective: Objective, outputs: Tensor, spread: bool) -> None:
         self.objective, self.outputs, self.exposure = objective, outputs, holdout.rows.exposure
-        target = objective.target(holdout.rows.target, holdout.noise if spread else None)
+        target = objective.target(holdout.rows.target, holdout.noise * (1.0 if spread else _LEAST_SPREAD))
         self.target, self.shares = target.expand(len(outputs), -1, -1).contiguous(), holdout.shares
         self.centre, width = outputs.mean((0, 1)), outputs.shape[-1]
         self.centred = outputs - self.centre

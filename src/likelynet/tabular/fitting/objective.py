@@ -20,7 +20,6 @@ from likelynet.tabular.fitting.rows import Rows
 
 _START_ROWS, _OFFSET_ROWS = 4000, 1000
 _SHAPE_PACE = 0.4  # a scale or shape that keeps pace with the mean overfits before the mean is learnt
-_ROWS_FOR_AN_OWN_KERNEL = 20_000
 _MOST_SCORES = 3
 _REACH = 20.0  # from the start; a factor of e²⁰ is past what single precision can tell from a point
 _REACHES = {"identity": (math.inf, math.inf)} | dict.fromkeys(
@@ -46,9 +45,18 @@ class Objective:
 
     @staticmethod
     def of(
-        family: Family, rows: Rows, *, exposed: bool, cell: float = 0.0, all_rows: bool = True
+        family: Family,
+        rows: Rows,
+        *,
+        exposed: bool,
+        cell: float = 0.0,
+        all_rows: bool = True,
+        guarded: bool = False,
     ) -> "Objective":
-        """Unless these are `all_rows`, others may need more digits than they do."""
+        """Unless these are `all_rows`, others may need more digits than they do.
+
+        A family that was not named by the user is `guarded` against a runaway mean.
+        """
         sample = rows.take(torch.from_numpy(evenly(np.arange(rows.size), 10 * _START_ROWS)))
         weight = sample.weight.double() / sample.weight.sum()
         units = family.natural_units(sample.target.squeeze(-1), weight)
@@ -71,13 +79,17 @@ class Objective:
             target.float().double() if single else target,
             sample.exposure.double() if exposed else None,
         )
-        compiled = rows.size >= _ROWS_FOR_AN_OWN_KERNEL or not has_own_constants(standard)
+        compiled = not has_own_constants(standard)
         with compiling(compiled):
             start, gain = best_constant(standard, target, weight, exposure, tolerance=1e-3), _pace(family)
         # Where a target repeats exactly, the likelihood has no maximum, and a scale would shrink to nothing.
         reaches = [_REACHES.get(output.activation, (_REACH, math.inf)) for output in family.outputs]
         limits = start.float() + torch.tensor(reaches).T * torch.tensor([[-1], [1]])
         if not family.cellwise:
+            limits[1] = limits[1].minimum(
+                standard.highest_outputs(target.squeeze(-1), weight, guarded=guarded)
+            )
+            start = start.minimum(limits[1].double())
             # A user's family has no units, so an output may have far to go.
             reach = 1.0 if family.portable else 1 + start.abs().max().item()
             with compiling(compiled):

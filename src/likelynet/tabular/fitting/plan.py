@@ -56,7 +56,7 @@ class TrainingPlan:
     def for_the_fallback(self) -> "TrainingPlan":
         """A network that starts from the trained one has only to learn what is left without each column."""
         return replace(
-            self, steps=min(round(0.4 * self.steps), 1000), checks=min(self.checks, 5), earliest_stop=0
+            self, steps=min(round(0.5 * self.steps), 1000), checks=min(self.checks, 5), earliest_stop=0
         )
 
     def for_a_backtest(self) -> "TrainingPlan":

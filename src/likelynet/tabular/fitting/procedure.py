@@ -5,6 +5,7 @@ import functools
 import time
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 
 from likelynet.data.dataset import Dataset
@@ -14,6 +15,7 @@ from likelynet.families.candidates import Candidates
 from likelynet.kernels import compiling
 from likelynet.models.choice import Choice, check_target
 from likelynet.models.team import Team
+from likelynet.numerics.samples import evenly
 from likelynet.tabular.adjustments.balance import Imbalance, Predicted, has_mean_to_balance
 from likelynet.tabular.adjustments.extrapolation import can_extrapolate, fit_extrapolation
 from likelynet.tabular.adjustments.fallback import find_unknowns
@@ -33,6 +35,9 @@ FEWEST_ROWS = 3
 _HISTORY = ("step", "training_nll", "validation_nll", "calibrated_nll")
 _MOST_REPEATS = 10  # of a row, on average, that lengthen training; survey weights can be in the thousands
 _MOST_EXAMINED_COLUMNS = 64
+_BALANCING_ROUNDS = 3
+_MOST_ATTEMPTS, _CHECKED_ROWS = 3, 20_000
+_WORSE_THAN_A_CONSTANT, _COSTLY = 1.15, 0.02  # in squared error, and in nats a row
 # In nats a row. A family that the user named is not bent far from its own best fit.
 _MOST_FOR_BALANCE, _MOST_FOR_A_NAMED_FAMILY = 0.2, 0.03
 
@@ -41,12 +46,8 @@ def fit_network(
     dataset: Dataset, choice: Choice, settings: FitSettings, validation: Dataset | None = None
 ) -> FittedNetwork:
     encoder, task = _encoded(dataset, choice, settings, validation)
-    selection = choose_family(task, choice)
-    objective = _final_objective(
-        task, selection, fit_options=choice.fit_options, all_rows=dataset.more is None
-    )
-    more = None if dataset.more is None else _more_rows(dataset, encoder, objective.family)
-    trainer, rows = train(task, objective, more)
+    selection, trainer, rows = _trained(dataset, encoder, task, choice)
+    objective = trainer.contenders[0].objective
     (contender,), holdout, family = trainer.contenders, trainer.holdout, objective.family
     if choice.fit_options:
         raw = objective.in_units(contender.corrected_outputs.mean(0))
@@ -111,7 +112,46 @@ def _encoded(
     rows = rows._replace(channels=channels)
     size = round(dataset.rows * min(unit, _MOST_REPEATS)) if are_frequencies(dataset.weight) else dataset.rows
     judged = None if validation is None else rows_of(validation, encoder.channels(validation.features), unit)
-    return encoder, Task(rows, size, judged, exposed, *fit_basis(encoder, rows), settings, deadline)
+    return encoder, Task(
+        rows, size, judged, exposed, choice.is_automatic, *fit_basis(encoder, rows), settings, deadline
+    )
+
+
+def _trained(
+    dataset: Dataset, encoder: Encoder, task: Task, choice: Choice
+) -> tuple[Selection, Trainer, Rows]:
+    """The chosen family, trained. If its mean then turns out unsound, the next best get their turn."""
+    selection, attempts = choose_family(task, choice), list[tuple[float, tuple[Selection, Trainer, Rows]]]()
+    while True:
+        objective = _final_objective(
+            task, selection, fit_options=choice.fit_options, all_rows=dataset.more is None
+        )
+        trainer, rows = train(
+            task, objective, None if dataset.more is None else _more_rows(dataset, encoder, objective.family)
+        )
+        can_retry = bool(selection.others) and dataset.more is None and time.monotonic() < task.deadline
+        doubt = (
+            task.settings.team.agree(_doubt_about_the_mean(trainer, rows)) if can_retry or attempts else 0.0
+        )
+        attempts.append((doubt, (selection, trainer, rows)))
+        if not doubt or len(attempts) == _MOST_ATTEMPTS or not task.settings.team.agree(can_retry):
+            return min(attempts, key=lambda attempt: attempt[0])[1]
+        selection = selection.passed_over()
+
+
+def _doubt_about_the_mean(trainer: Trainer, rows: Rows) -> float:
+    """0 if the means are no worse than a constant, and balance at little cost."""
+    (contender,) = trainer.contenders
+    if not has_mean_to_balance(objective := contender.objective):
+        return 0.0
+    rows = rows.take(torch.from_numpy(evenly(np.arange(rows.size), _CHECKED_ROWS)))
+    slack = float(rows.size == _CHECKED_ROWS)
+    imbalance = Imbalance(
+        objective, Predicted(trainer.corrected_network().predict(rows.channels), rows), slack
+    )
+    unseen = Predicted(objective.raw(contender.corrected_outputs).transpose(0, 1), trainer.holdout.rows)
+    worst = max(imbalance.squared_error(), imbalance.squared_error(unseen))
+    return max(worst / _WORSE_THAN_A_CONSTANT - 1, 0) + max(imbalance.cost() / _COSTLY - 1, 0)
 
 
 def _more_rows(dataset: Dataset, encoder: Encoder, family: Family) -> Iterator[Rows]:
@@ -124,7 +164,12 @@ def _more_rows(dataset: Dataset, encoder: Encoder, family: Family) -> Iterator[R
 def _final_objective(task: Task, selection: Selection, *, fit_options: bool, all_rows: bool) -> Objective:
     rows, family = task.rows, selection.family
     of = functools.partial(
-        Objective.of, rows=rows, exposed=task.exposed, cell=selection.cell, all_rows=all_rows
+        Objective.of,
+        rows=rows,
+        exposed=task.exposed,
+        cell=selection.cell,
+        all_rows=all_rows,
+        guarded=task.is_automatic,
     )
     objective = of(family)
     if fit_options:
@@ -155,8 +200,15 @@ def _balanced(
             for own, of in ((raw, rows), (held_out, trainer.holdout.rows))
         )
         is_sample = dataset.more is not None or task.validation is not None
-        if balance := Imbalance(objective, seen, float(is_sample)).correction(unseen, most_cost):
+        for _ in range(_BALANCING_ROUNDS):  # each is only a first-order step
+            if (
+                balance := Imbalance(objective, seen, float(is_sample)).correction(
+                    unseen, most_cost / _BALANCING_ROUNDS
+                )
+            ) is None:
+                break
             balances.append(balance.within(outputs, fitted.family.n_outputs))
+            seen, unseen = (own._replace(raw=balance(own.raw)) for own in (seen, unseen))
     return dataclasses.replace(fitted, balances=tuple(balances))
 
 

@@ -60,6 +60,7 @@ class Task:
     size: int  # how many rows they stand for
     validation: Rows | None
     exposed: bool
+    is_automatic: bool  # whether the user left the family open
     basis: Basis
     gates: Tensor
     settings: FitSettings
@@ -73,6 +74,17 @@ class Selection(NamedTuple):
     family: Family
     cell: float  # the width over which to spread its target in training
     board: list[Standing]
+    others: tuple[tuple[Family, float], ...] = ()  # the next best, with their cells
+
+    def passed_over(self) -> "Selection":
+        """With the next family in place of one whose mean went wrong in full training."""
+        (family, cell), *others = self.others
+        notes = {self.family.name: "its mean is unreliable", family.name: "chosen"}
+        board = [
+            row | {"note": notes.get(row["family"], row["note"]), "chosen": row["family"] == family.name}
+            for row in self.board
+        ]
+        return Selection(family, cell, cast(list[Standing], board), tuple(others))
 
 
 def choose_family(task: Task, choice: Choice) -> Selection:
@@ -84,7 +96,7 @@ def choose_family(task: Task, choice: Choice) -> Selection:
     families, board = [], list[Standing]()
     for column, (name, candidates) in enumerate(zip(choice.names, choice.candidates, strict=True)):
         rows, validation = task.rows.of_target(column), task.validation and task.validation.of_target(column)
-        family, _, own = _compare(
+        family, _, own, _ = _compare(
             dataclasses.replace(task, rows=rows, validation=validation), candidates, len(choice.names)
         )
         families.append(family)
@@ -98,13 +110,17 @@ def _compare(task: Task, candidates: Candidates, targets: int) -> Selection:
     if len(candidates.families) == 1:
         return Selection(candidates.families[0], settings.cell, [])
     cell = resolution(rows.target[:, 0].numpy()) if rows.target.shape[1] == 1 else 0.0
-    objectives = [Objective.of(own, rows, exposed=task.exposed, cell=cell) for own in candidates.families]
+    objectives = [
+        Objective.of(own, rows, exposed=task.exposed, cell=cell, guarded=task.is_automatic)
+        for own in candidates.families
+    ]
     plan, rows = _dealt(task, TrainingPlan.of(settings.preset, task.size).pilot(task.size))
     trainer = _trainer(task, rows, objectives, plan, Team())
     progress = functools.partial(settings.progress, "Comparing families")
     trainer.run(InMemory(rows), settings.seed, task.deadline_for(_TIME_FOR_COMPARING / targets), progress)
-    winner, board = rank(trainer.contenders, candidates, trainer.holdout, cell)
-    return settings.team.agree(Selection(winner.objective.family, winner.objective.cell, list(board)))
+    order, board = rank(trainer.contenders, candidates, trainer.holdout, cell)
+    first, *others = ((own.objective.family, own.objective.cell) for own in order)
+    return settings.team.agree(Selection(*first, list(board), tuple(others)))
 
 
 def _dealt(task: Task, plan: TrainingPlan) -> tuple[TrainingPlan, Rows]:
@@ -181,4 +197,4 @@ def train_fallback(task: Task, main: Trainer, rows: Rows, unknowns: Unknowns) ->
         task.deadline_for(_TIME_FOR_THE_FALLBACK),
         progress,
     )
-    return Fallback(unknowns, trainer.corrected_network())
+    return Fallback(unknowns, trainer.corrected_network(cautious=True))

@@ -11,12 +11,13 @@ from likelynet.families.candidates import Candidates
 from likelynet.families.core.predictive import Predictive
 from likelynet.families.core.supports import Interval
 from likelynet.kernels import compiling
-from likelynet.tabular.adjustments.balance import Imbalance, Predicted, has_mean_to_balance, means
+from likelynet.tabular.adjustments.balance import Imbalance, Predicted, has_mean_to_balance
 from likelynet.tabular.fitting.holdout import Assessment, Holdout
 from likelynet.tabular.fitting.training import Contender
 
 _TIE = 0.003  # nats; a smaller lead is within the noise of training
 _WIDEST_TIE = 0.03
+_NATS_AN_OUTPUT = 2.0  # what one more output can gain by chance, over all the held-out rows
 _USUAL_SQUARED_ERROR = 0.1  # in logarithms; families that are all sound differ by this much
 _NATS_FOR_SQUARED_ERROR = 0.25  # half of what a Gaussian likelihood would charge
 _PAST_A_LIMIT = 0.001  # a probability, so that new rows keep their 1% and 99% quantiles inside
@@ -77,8 +78,11 @@ def cell_losses(distribution: Predictive, target: Tensor, cell: float) -> Tensor
 
 def rank(
     contenders: list[Contender], candidates: Candidates, holdout: Holdout, cell: float
-) -> tuple[Contender, Leaderboard]:
-    """By held-out likelihood, plus what a family's mean would cost to put right."""
+) -> tuple[list[Contender], Leaderboard]:
+    """By held-out likelihood, plus what a family's mean would cost to put right.
+
+    The chosen contender comes first, and then those that are no larger, to turn to if its mean goes wrong.
+    """
     target, shares, mean_and_error = holdout.rows.target, holdout.shares, holdout.mean_and_error
     with compiling(allowed=False):
         likelihoods = [
@@ -95,12 +99,14 @@ def rank(
         if _passes(contenders[k], candidates.limits, holdout)
     }
     eligible = sorted((k for k in ranked if k not in notes), key=lambda k: scores[k][0] + costs[k]) or ranked
+    sound = list(eligible)
     notes |= {k: "its mean is unreliable" for k in eligible if costs[k] > costs[eligible[0]] + _TIE}
 
     def is_near(k: int, rival: int, errors: float) -> bool:
         gap, error = mean_and_error(losses[k] - losses[rival])
         # A few wild rows make a standard error huge, but do not make a huge gap a tie.
-        return gap <= max(min(errors * error, _WIDEST_TIE + 10 / len(shares)), _TIE)
+        spared = max(len(contenders[rival].objective.start) - len(contenders[k].objective.start), 1)
+        return gap <= max(min(errors * error, _WIDEST_TIE + _NATS_AN_OUTPUT * spared / len(shares)), _TIE)
 
     presumed = [k for k in eligible if k < len(candidates.presumed)]
     bounded = [k for k in eligible if k not in presumed]
@@ -136,7 +142,11 @@ def rank(
                 note=notes.get(k, ""),
             )
         )
-    return contenders[chosen], board
+    order = [contenders[chosen]]
+    for k in sound:
+        if contenders[k] not in order and len(contenders[k].objective.start) <= len(order[0].objective.start):
+            order.append(contenders[k])
+    return order, board
 
 
 def _rows_expected_outside(unbounded: Contender, bounded: Contender, holdout: Holdout) -> float:
@@ -171,19 +181,8 @@ def _costs_of_the_means(contenders: list[Contender], holdout: Holdout) -> list[f
         objective, correction = own.objective, cast(Assessment, own.assessment).correction
         seen = Predicted(objective.raw(correction.apply(own.seen_outputs)).transpose(0, 1), holdout.seen)
         imbalance = Imbalance(objective, seen, slack=0.0 if holdout.is_whole else 1.0)
-        unseen = Predicted(objective.raw(own.corrected_outputs).transpose(0, 1), holdout.rows).at_most(
-            _MEAN_ROWS
-        )
-        residuals = imbalance.residuals_of(unseen, means(objective, unseen)) * objective.units.scale
+        unseen = Predicted(objective.raw(own.corrected_outputs).transpose(0, 1), holdout.rows)
         costs.append(min(imbalance.cost(), 1e6))
-        errors.append(
-            np.average(
-                np.nan_to_num(residuals, nan=1e100).clip(-1e100, 1e100) ** 2, weights=unseen.rows.weight
-            )
-        )
-    target, weight = unseen.rows.target[:, 0].numpy(), unseen.rows.weight.numpy()
-    usual = min(
-        np.median(errors), np.average((target - np.average(target, weights=weight)) ** 2, weights=weight)
-    )
-    excess = np.log((np.array(errors) + 1e-300) / (usual + 1e-300)) - _USUAL_SQUARED_ERROR
+        errors.append(max(imbalance.squared_error(unseen), imbalance.squared_error()))
+    excess = np.log(np.array(errors) / min(np.median(errors), 1)) - _USUAL_SQUARED_ERROR
     return (costs + _NATS_FOR_SQUARED_ERROR * excess.clip(0)).tolist()

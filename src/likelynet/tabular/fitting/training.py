@@ -105,10 +105,13 @@ class Trainer:
             if self.step % 10 == 0:
                 progress(self.step / self.plan.steps)
 
-    def corrected_network(self) -> Ensemble:
-        """A copy of the best network, with its start, gain and held-out correction folded into its last layer."""
+    def corrected_network(self, *, cautious: bool = False) -> Ensemble:
+        """After training: a copy of the best network, with its start, gain and held-out correction folded into its last layer.
+
+        If `cautious`, it keeps the correction that suits a pair of members, whose intervals are a little wider.
+        """
         (contender,), network = self.contenders, copy.deepcopy(self.best).cpu().requires_grad_(False)
-        objective, members = contender.objective, network.shape.members
+        objective, members = contender.objective, 2 if cautious else network.shape.members
         if contender.assessment is not None:
             correction = self.holdout.for_all_members(
                 objective, contender.outputs, contender.assessment, members
