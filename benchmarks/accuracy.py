@@ -8,13 +8,24 @@ import collections
 import json
 import multiprocessing
 import time
+import warnings
 
 import numpy as np
 import torch
 from tasks import NAMED, read_tasks
 
 import likelynet as ln
-from likelynet.families import candidates
+
+DENSITIES = [
+    "normal",
+    "student_t",
+    "laplace",
+    "logistic",
+    "gumbel",
+    "Mixture(normal, 2)",
+    "Mixture(normal, 4)",
+]
+POSITIVE_DENSITIES = ["gamma", "lognormal", "weibull", "Mixture(lognormal, 2)", "Mixture(lognormal, 4)"]
 
 
 def make_model(task, y, options):
@@ -22,12 +33,13 @@ def make_model(task, y, options):
         return ln.Classifier(preset=options.preset)
     family = NAMED[task.kind] if options.named else "auto"
     if options.continuous:
-        family = [f for f in candidates.for_target(y).families if not (f.support.discrete or f.support.atoms)]
+        family = DENSITIES + POSITIVE_DENSITIES * bool(y.min() > 0)
     return ln.Regressor(family, options.preset, task.exposure)
 
 
 def run(task, split, options):
     torch.set_num_threads(1)
+    warnings.simplefilter("ignore", ln.DataWarning)
     X, y, X_test, y_test = task.split(split)
     started = time.process_time()
     model = make_model(task, y, options).fit(X, y)

@@ -43,7 +43,7 @@ def test_the_right_family_is_seldom_flagged(truth, family):
         ("heavy", "normal", "try student_t"),
         ("skewed", "normal", "try sinh_arcsinh"),
         ("overdispersed", "poisson", "too narrow: try negative_binomial"),
-        ("long tail", "lognormal", "try log_student_t"),
+        ("long tail", "lognormal", "try Mixture(lognormal, 2)"),
         ("curved binary", "bernoulli", "not calibrated"),
     ],
 )

@@ -16,6 +16,8 @@ from likelynet.families.candidates import Candidates
 from likelynet.families.core.supports import Interval
 from likelynet.families.core.validation import check_data
 
+_LARGEST_SMALL_GROUP = 5  # rows, on average
+
 
 class Choice(NamedTuple):
     """The candidates for the whole target or, if there are `names`, for each of its columns."""
@@ -177,6 +179,14 @@ def _is_for_each_column(wanted: Any) -> bool:
     return not family.cellwise and not family.needs_size and family.support.widths(family.n_outputs) == (1,)
 
 
+def _without_copies(y: np.ndarray, dataset: Dataset) -> np.ndarray:
+    """A value that recurs within a small group is one observation, and no sign of a heap or of a large table."""
+    groups = dataset.groups
+    if groups is None or len(y) < dataset.rows or groups.max() < dataset.rows / _LARGEST_SMALL_GROUP:
+        return y
+    return y[np.unique(np.column_stack([groups, y]), axis=0, return_index=True)[1]]
+
+
 def _candidates(wanted: Any, dataset: Dataset, column: int | None) -> Candidates:
     values = dataset.target
     if column is not None:
@@ -190,7 +200,9 @@ def _candidates(wanted: Any, dataset: Dataset, column: int | None) -> Candidates
         found = candidates.for_bounds(values)
     else:
         check_target(registry.family("normal"), dataset, column)
-        return candidates.for_target(values[:, 0], exposure=dataset.features.exposure is not None)
+        return candidates.for_target(
+            _without_copies(values[:, 0], dataset), exposure=dataset.features.exposure is not None
+        )
     for family in found.families:
         check_target(family, dataset, column)
     return found

@@ -32,7 +32,7 @@ def held_out_scores(fitted: FittedNetwork, contender: Contender, holdout: Holdou
         holdout.mean_and_error(own) for own in (losses, constant_losses - losses)
     )
     # The family's constants and their corrections were fitted to these very rows: Akaike's allowance for that.
-    optimism = min(family.n_outputs, 24) / len(holdout.seen.group.unique()) if holdout.is_whole else 0.0
+    optimism = min(family.n_outputs / len(holdout.seen.group.unique()), error) if holdout.is_whole else 0.0
     scores = {
         "rows": rows.size,
         "nll": nll + optimism,

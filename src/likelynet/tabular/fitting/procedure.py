@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from likelynet.data.dataset import Dataset
 from likelynet.data.repeats import FEWEST_GROUPS, are_frequencies
@@ -17,7 +18,7 @@ from likelynet.models.choice import Choice, check_target
 from likelynet.models.team import Team
 from likelynet.numerics.samples import evenly
 from likelynet.tabular.adjustments.balance import Imbalance, Predicted, has_mean_to_balance
-from likelynet.tabular.adjustments.extrapolation import can_extrapolate, fit_extrapolation
+from likelynet.tabular.adjustments.extrapolation import can_extrapolate, centre_outputs, fit_extrapolation
 from likelynet.tabular.adjustments.fallback import find_unknowns
 from likelynet.tabular.fitted import FittedNetwork
 from likelynet.tabular.fitting.backtest import with_backtest
@@ -36,6 +37,7 @@ _HISTORY = ("step", "training_nll", "validation_nll", "calibrated_nll")
 _MOST_REPEATS = 10  # of a row, on average, that lengthen training; survey weights can be in the thousands
 _MOST_EXAMINED_COLUMNS = 64
 _BALANCING_ROUNDS = 3
+_SHAPE_MARGIN = 0.05  # of an output's range
 _MOST_ATTEMPTS, _CHECKED_ROWS = 3, 20_000
 _WORSE_THAN_A_CONSTANT, _COSTLY = 1.15, 0.02  # in squared error, and in nats a row
 # In nats a row. A family that the user named is not bent far from its own best fit.
@@ -53,6 +55,8 @@ def fit_network(
         raw = objective.in_units(contender.corrected_outputs.mean(0))
         family = family.with_fitted_options(raw, holdout.rows.target, holdout.shares)
     network = trainer.corrected_network()
+    if choice.is_automatic and can_extrapolate(family):
+        network.limits.copy_(_limits_of_the_shapes(network, family, rows))
     columns, fallback, extrapolation = _useful_columns(network, encoder), None, None
     if contender.step and not settings.is_backtest and (unknowns := find_unknowns(dataset, encoder, columns)):
         fallback = train_fallback(task, trainer, rows, unknowns)
@@ -122,6 +126,7 @@ def _trained(
 ) -> tuple[Selection, Trainer, Rows]:
     """The chosen family, trained. If its mean then turns out unsound, the next best get their turn."""
     selection, attempts = choose_family(task, choice), list[tuple[float, tuple[Selection, Trainer, Rows]]]()
+    agree = task.settings.team.agree
     while True:
         objective = _final_objective(
             task, selection, fit_options=choice.fit_options, all_rows=dataset.more is None
@@ -129,12 +134,12 @@ def _trained(
         trainer, rows = train(
             task, objective, None if dataset.more is None else _more_rows(dataset, encoder, objective.family)
         )
-        can_retry = bool(selection.others) and dataset.more is None and time.monotonic() < task.deadline
-        doubt = (
-            task.settings.team.agree(_doubt_about_the_mean(trainer, rows)) if can_retry or attempts else 0.0
+        can_retry = agree(
+            bool(selection.others) and dataset.more is None and time.monotonic() < task.deadline
         )
+        doubt = agree(_doubt_about_the_mean(trainer, rows)) if can_retry or attempts else 0.0
         attempts.append((doubt, (selection, trainer, rows)))
-        if not doubt or len(attempts) == _MOST_ATTEMPTS or not task.settings.team.agree(can_retry):
+        if not doubt or len(attempts) == _MOST_ATTEMPTS or not can_retry:
             return min(attempts, key=lambda attempt: attempt[0])[1]
         selection = selection.passed_over()
 
@@ -176,6 +181,14 @@ def _final_objective(task: Task, selection: Selection, *, fit_options: bool, all
         start = objective.in_units(torch.zeros(rows.size, 1))
         family = family.with_fitted_options(start, rows.target, rows.weight.double())
     return objective if family == objective.family else of(family)
+
+
+def _limits_of_the_shapes(network: Ensemble, family: Family, rows: Rows) -> Tensor:
+    """No new row gets a scale or a shape much beyond any training row's, as its mean could then be anything."""
+    some = torch.from_numpy(evenly(np.arange(rows.size), _CHECKED_ROWS))
+    low, high = network.predict(rows.channels[some]).flatten(0, 1).aminmax(dim=0)
+    seen = torch.stack([low, high]) + _SHAPE_MARGIN * torch.stack([low - high, high - low])
+    return torch.where(centre_outputs(family) > 0, network.limits, seen.clamp(*network.limits))
 
 
 def _useful_columns(network: Ensemble, encoder: Encoder) -> list[int]:
