@@ -85,7 +85,7 @@ def runs_fused(formula: Formula, raw: Tensor) -> bool:
 
 @contextlib.contextmanager
 def compiling(allowed: bool) -> Iterator[None]:
-    """Unless allowed, losses take the tensor route: a kernel that is used only briefly does not repay its compilation."""
+    """Unless allowed, losses take the tensor route: a kernel that is used only briefly is not worth compiling."""
     token = _may_compile.set(allowed)
     try:
         yield

@@ -228,7 +228,19 @@ class Imbalance:
             common = common / share if share > 0 else 0.0
         else:
             common = low
-        return balance(math.copysign(common, wanted))
+        found = balance(math.copysign(common, wanted))
+        if abs(self.gap) > self.allowed:
+            return found
+        # Where rows differ greatly in their noise, the true cost can be far above the first-order one.
+        cost = self._loss(held_out._replace(raw=found(held_out.raw))) - self._loss(held_out)
+        return found if cost < 2 * _CHEAP else None
+
+    def _loss(self, predicted: Predicted) -> float:
+        raw, rows = predicted
+        losses = self.objective.losses_at(
+            raw.transpose(0, 1), self.objective.target(rows.target), rows.exposure
+        )[0]
+        return -float(np.average((-losses).logsumexp(0), weights=rows.weight))
 
 
 def _beyond(value: float, margin: float) -> float:

@@ -25,6 +25,7 @@ _PRIOR_ROWS = 8.0  # how firmly a correction is held at none, in rows
 _FEW_OUTPUTS = 24
 _EVALUATIONS = 6
 _LEAST_SPREAD = 0.4  # of a cell; with none, a density could shrink onto values that the features determine
+_SOFTEST = 0.05  # the least curvature that a search assumes
 _MOST_LOST = 0.03
 _TRUSTED_ROWS = 200
 
@@ -106,6 +107,14 @@ class Holdout:
             plain, float(value - fit.prior * point @ point), value, fit.correction(point), point, curvature
         )
 
+    def refined(self, objective: Objective, outputs: Tensor, assessment: Assessment) -> Assessment:
+        """With the best correction for these outputs. The checks during training take only a few steps toward it."""
+        fit = _CorrectionFit(self, objective, outputs, spread=False)
+        _, point, curvature = quasi_newton(
+            fit.penalised, assessment.point, fit.curvature(assessment.point), 3 * _EVALUATIONS
+        )
+        return assessment._replace(correction=fit.correction(point), point=point, curvature=curvature)
+
     def for_all_members(
         self, objective: Objective, outputs: Tensor, assessment: Assessment, members: int
     ) -> Correction:
@@ -113,10 +122,9 @@ class Holdout:
 
         It is extrapolated in 1 / members from the corrections for single members and for pairs.
         """
-        fit = _CorrectionFit(self, objective, outputs, spread=False)
-        paired = quasi_newton(fit.penalised, assessment.point, assessment.curvature, _EVALUATIONS)[1]
         if members <= self.judges:
-            return fit.correction(paired)
+            return assessment.correction
+        fit, paired = _CorrectionFit(self, objective, outputs, spread=False), assessment.point
         alone = quasi_newton(
             functools.partial(fit.penalised, mixed=False), paired, assessment.curvature, 2 * _EVALUATIONS
         )[1]
@@ -151,7 +159,8 @@ class _CorrectionFit:
         stretch, shift = (values.expand(len(self.centre)), 0.0) if self.size == 1 else values.view(2, -1)
         return Correction(1 + stretch, shift * self.pace - stretch * self.centre)
 
-    def penalised(self, point: np.ndarray, mixed: bool = True) -> tuple[float, np.ndarray]:
+    def _pulls(self, point: np.ndarray, mixed: bool) -> tuple[float, Tensor]:
+        """The penalised loss, and each row's own gradient with respect to the point, as (rows, size)."""
         losses, gradient = self.objective.losses(
             self.correction(point).apply(self.outputs), self.target, self.exposure, None
         )
@@ -160,10 +169,27 @@ class _CorrectionFit:
             row_losses, blame = math.log(len(losses)) - log_sum, (-losses - log_sum).exp_()
         else:
             row_losses, blame = losses.mean(0), torch.full_like(losses, 1 / len(losses))
-        loss = (self.shares @ row_losses.double()).item()
-        if not math.isfinite(loss):
-            return 1e30, point
-        gradient = gradient.mul_(blame.mul_(self.shares).unsqueeze(-1)).nan_to_num_(0, 0, 0)
-        by_stretch, by_shift = (gradient * self.centred).sum((0, 1)), gradient.sum((0, 1)) * self.pace
-        slopes = by_stretch.sum(0, keepdim=True) if self.size == 1 else torch.cat([by_stretch, by_shift])
-        return loss + self.prior * point @ point, slopes.double().numpy() + 2 * self.prior * point
+        loss = (self.shares @ row_losses.double()).item() + self.prior * point @ point
+        gradient = gradient.mul_(blame.unsqueeze(-1)).nan_to_num_(0, 0, 0)
+        by_stretch = (gradient * self.centred).sum(0)
+        pulls = (
+            by_stretch.sum(1, keepdim=True)
+            if self.size == 1
+            else torch.cat([by_stretch, gradient.sum(0) * self.pace], 1)
+        )
+        return loss if math.isfinite(loss) else 1e30, pulls
+
+    def penalised(self, point: np.ndarray, mixed: bool = True) -> tuple[float, np.ndarray]:
+        loss, pulls = self._pulls(point, mixed)
+        slopes = (self.shares.float() @ pulls).nan_to_num_(0, 0, 0)
+        return loss, slopes.double().numpy() + 2 * self.prior * point
+
+    def curvature(self, point: np.ndarray) -> np.ndarray:
+        """An inverse Hessian to start a search from.
+
+        Where the noise is small, the centre is a million times stiffer than the scale. A search that did not know
+        that would spend all of its steps on the centre.
+        """
+        pulls = self._pulls(point, mixed=True)[1]
+        information = (self.shares @ pulls.double().square()).nan_to_num_(1e30).numpy()
+        return np.diag(1 / (information + 2 * self.prior + _SOFTEST))

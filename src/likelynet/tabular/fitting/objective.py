@@ -142,7 +142,11 @@ class Objective:
         self, outputs: Tensor, target: Tensor, exposure: Tensor, weight: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """Each row's weighted loss, and its gradient with respect to the network's outputs."""
-        losses, gradient = self.losses_at(self.raw(outputs), target, exposure, weight)
+        raw = self.raw(outputs)
+        losses, gradient = self.losses_at(raw, target, exposure, weight)
+        if not self.family.cellwise:
+            # An output at its highest would be pushed on for ever, and would drag the hidden layers along.
+            gradient.masked_fill_((raw >= self.limits[1]) & (gradient < 0), 0)
         return losses, gradient.mul_(self.gain)
 
     def parts(self) -> list[tuple["Objective", slice, int]]:

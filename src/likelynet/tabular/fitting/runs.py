@@ -174,6 +174,7 @@ def train(task: Task, objective: Objective, more: Iterator[Rows] | None) -> tupl
             checkpoint.save_if_due(trainer)
 
     trainer.run(spill or InMemory(own), settings.seed, task.deadline_for(_TIME_FOR_TRAINING), after_steps)
+    trainer.refine_correction()
     return trainer, rows
 
 
@@ -197,4 +198,5 @@ def train_fallback(task: Task, main: Trainer, rows: Rows, unknowns: Unknowns) ->
         task.deadline_for(_TIME_FOR_THE_FALLBACK),
         progress,
     )
+    trainer.refine_correction()
     return Fallback(unknowns, trainer.corrected_network(cautious=True))

@@ -105,8 +105,14 @@ class Trainer:
             if self.step % 10 == 0:
                 progress(self.step / self.plan.steps)
 
+    def refine_correction(self) -> None:
+        """After training, for the one family that is kept."""
+        (own,) = self.contenders
+        if own.assessment is not None:
+            own.assessment = self.holdout.refined(own.objective, own.outputs, own.assessment)
+
     def corrected_network(self, *, cautious: bool = False) -> Ensemble:
-        """After training: a copy of the best network, with its start, gain and held-out correction folded into its last layer.
+        """A copy of the best network, with its start, gain and held-out correction folded into its last layer.
 
         If `cautious`, it keeps the correction that suits a pair of members, whose intervals are a little wider.
         """

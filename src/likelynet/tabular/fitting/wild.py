@@ -21,8 +21,9 @@ def without_wild_targets(dataset: Dataset) -> tuple[Dataset, list[str]]:
         ]:
             others = y[np.delete(present, rows)]
             wild.append(row)
+            which = f" {names[k]!r}" if names else ""
             findings.append(
-                f"The target{f' {names[k]!r}' if names else ''} is {y[row]:.10g} in {observed.table.describe_row(row)}, "
+                f"The target{which} is {y[row]:.10g} in {observed.table.describe_row(row)}, "
                 f"while the other rows run from {others.min():.4g} to {others.max():.4g}. That row is left out of "
                 f"the fit. Correct it if it is a mistake. If it is real, such rows add about "
                 f"{(y[row] - others.mean()) * dataset.weight[row] / dataset.weight.sum():.3g} to the average target, "
