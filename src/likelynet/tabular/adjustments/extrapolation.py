@@ -31,6 +31,7 @@ _PLAIN_DOUBT = 0.7  # what any feature adds, in deviations of the noise, at a di
 _MOST_DOUBT = 0.9  # on a log or logit scale, where more would inflate the mean
 _DEEPEST_FALL = -5.0
 _FEW_ROWS = 100
+_ROWS_TO_TRUST = 4.0  # each so many held-out rows cut the chance that an effect is luck by a factor of e
 _MOST_HORIZONS = 8.0
 
 
@@ -112,8 +113,12 @@ def fit_extrapolation(
     rows: Rows,
     predict: Callable[[Tensor], Tensor],
     columns: list[int],
+    held_out: int,
 ) -> Extrapolation:
-    """`predict` gives raw outputs for channels. Only the numeric `columns` are examined for a trend."""
+    """`predict` gives raw outputs for channels. Only the numeric `columns` are examined for a trend.
+
+    `held_out` is the number of independent rows that judged the fit.
+    """
     numbers, count = dataset.features.numbers, len(encoder.centre)
     lowest, highest = np.full((2, encoder.n_channels), [[-np.inf], [np.inf]], np.float32)
     lowest[:count], highest[:count] = (own.numpy() for own in rows.channels[:, :count].aminmax(dim=0))
@@ -150,7 +155,7 @@ def fit_extrapolation(
         trends,
         doubts,
         noise,
-        _for_few_rows(objective, some, predict, groups),
+        _for_few_rows(objective, some, predict, groups, held_out),
         0 * trends,
         0 * trends,
     )
@@ -190,8 +195,13 @@ def _trend_of(curve: np.ndarray) -> tuple[float, float]:
     return trend, math.hypot(_TREND_DOUBT * overall, 0.5 * (overall - trend), 2 * wiggle)
 
 
-def _for_few_rows(objective: Objective, rows: Rows, predict: Callable[[Tensor], Tensor], count: int) -> float:
-    """The variance that would make a normal 90% interval as wide as Student's, from `count` independent rows."""
+def _for_few_rows(
+    objective: Objective, rows: Rows, predict: Callable[[Tensor], Tensor], count: int, held_out: int
+) -> float:
+    """The variance that would make a normal 90% interval as wide as Student's, from `count` independent rows.
+
+    An effect that only a handful of held-out rows bore out may be luck, so a share of it counts as noise too.
+    """
     if count >= _FEW_ROWS:
         return 0.0
     family, raw = objective.standard, predict(rows.channels).double()
@@ -201,6 +211,6 @@ def _for_few_rows(objective: Objective, rows: Rows, predict: Callable[[Tensor], 
     variance = (
         (here.variance / ((moved.mean - here.mean) / 0.01).square()).nan_to_num(0, 0, 0).median().clamp(max=4)
     )
-    return variance.item() * (
-        (count + 1) / (count - 1) * (special.stdtrit(count - 1, 0.95) / special.ndtri(0.95)) ** 2 - 1
-    )
+    widening = (count + 1) / (count - 1) * (special.stdtrit(count - 1, 0.95) / special.ndtri(0.95)) ** 2 - 1
+    explained = raw[..., 0].mean(1).var().nan_to_num(0, 0, 0).clamp(max=4).item()
+    return variance.item() * widening + explained * math.exp(-held_out / _ROWS_TO_TRUST)

@@ -79,10 +79,10 @@ def _recent_course(
     )
     target = fitted.units.standardise(torch.from_numpy(recent.target))[:, 0].numpy()
     period = np.unique((age * _PERIODS).astype(int), return_inverse=True)[1]
-    weight, total_ages, gaps, slopes = (
-        np.bincount(period, recent.weight * own) for own in (1, age, target - mean, (moved - mean) / 0.01)
-    )
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"):  # a family may have no finite mean
+        weight, total_ages, gaps, slopes = (
+            np.bincount(period, recent.weight * own) for own in (1, age, target - mean, (moved - mean) / 0.01)
+        )
         ages, shifts = total_ages / weight, gaps / slopes
     if len(ages) < 4 or not np.isfinite(shifts).all():
         return None

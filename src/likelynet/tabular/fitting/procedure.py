@@ -62,7 +62,8 @@ def fit_network(
         fallback = train_fallback(task, trainer, rows, unknowns)
     if can_extrapolate(family):
         numeric = [column for column in columns if column < len(dataset.schema.numeric)]
-        extrapolation = fit_extrapolation(dataset, encoder, objective, rows, network.predict, numeric)
+        judges = len(holdout.groups.unique())
+        extrapolation = fit_extrapolation(dataset, encoder, objective, rows, network.predict, numeric, judges)
     fitted = FittedNetwork(
         schema=dataset.schema,
         family=family,
