@@ -127,7 +127,7 @@ def simulated_table(rows, columns):
 
 
 def estimators(_):
-    torch.set_num_threads(2)
+    torch.set_num_threads(1)
     ln.Regressor(preset="fast").fit(*simulated_table(600, 5))
     for rows, columns in ((100, 5), (10_000, 5), (10_000, 100), (10_000, 1000), (1_000_000, 20)):
         X, y = simulated_table(rows, columns)
