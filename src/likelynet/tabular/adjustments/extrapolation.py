@@ -128,7 +128,7 @@ def fit_extrapolation(
         np.where(np.tile(is_open, 2), np.append(high, -low), np.inf),
         np.tile(np.where(is_open, high - low, 1), 2),
     )
-    some = rows.take(torch.from_numpy(evenly(np.arange(rows.size), 1000)))
+    some = rows.at_most(1000)
     gradient = objective.losses_at(
         predict(some.channels).transpose(0, 1), objective.target(some.target), some.exposure
     )[1]

@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 
 from likelynet.numerics.descent import quasi_newton
-from likelynet.numerics.samples import evenly
 from likelynet.tabular.fitting.objective import Objective
 from likelynet.tabular.fitting.rows import Rows
 from likelynet.tabular.network import Ensemble
@@ -60,7 +59,7 @@ class Holdout:
             bool(validation),
         )
         # Rows on which to see whether a family's mean balances; a rare large target may not be among the held-out.
-        self.seen = training.take(torch.from_numpy(evenly(np.arange(training.size), _SEEN_ROWS)))
+        self.seen = training.at_most(_SEEN_ROWS)
         self.is_whole = training.size <= _SEEN_ROWS
         order = torch.randperm(rows.size, generator=generator)
         self.judges = members if unseen_by_all else 2

@@ -15,7 +15,6 @@ from likelynet.families.core.loss import family_loss
 from likelynet.families.core.units import Units
 from likelynet.kernels import compiling, loss_and_gradient
 from likelynet.numerics.columns import TensorColumns
-from likelynet.numerics.samples import evenly
 from likelynet.tabular.fitting.rows import Rows
 
 _START_ROWS, _OFFSET_ROWS = 4000, 1000
@@ -57,7 +56,7 @@ class Objective:
 
         A family that was not named by the user is `guarded` against a runaway mean.
         """
-        sample = rows.take(torch.from_numpy(evenly(np.arange(rows.size), 10 * _START_ROWS)))
+        sample = rows.at_most(10 * _START_ROWS)
         weight = sample.weight.double() / sample.weight.sum()
         units = family.natural_units(sample.target.squeeze(-1), weight)
         standard, zeros = family.standardised(units), torch.zeros(family.n_outputs)
@@ -73,7 +72,7 @@ class Objective:
         )
         single = single and (units != Units() or bool((rounded == rows.target).all()))
         if not family.guess_is_best:
-            sample = sample.take(torch.from_numpy(evenly(np.arange(sample.size), _START_ROWS)))
+            sample = sample.at_most(_START_ROWS)
         target, weight = units.standardise(sample.target), sample.weight.double()
         target, exposure = (
             target.float().double() if single else target,

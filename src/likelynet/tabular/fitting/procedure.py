@@ -150,7 +150,7 @@ def _doubt_about_the_mean(trainer: Trainer, rows: Rows) -> float:
     (contender,) = trainer.contenders
     if not has_mean_to_balance(objective := contender.objective):
         return 0.0
-    rows = rows.take(torch.from_numpy(evenly(np.arange(rows.size), _CHECKED_ROWS)))
+    rows = rows.at_most(_CHECKED_ROWS)
     slack = float(rows.size == _CHECKED_ROWS)
     imbalance = Imbalance(
         objective, Predicted(trainer.corrected_network().predict(rows.channels), rows), slack

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from likelynet.data.dataset import Dataset
+from likelynet.numerics.samples import evenly
 
 NEVER_HELD_OUT = -1
 
@@ -32,6 +33,10 @@ class Rows(NamedTuple):
         target = self.target[:, column : column + 1]
         rows = self._replace(target=target)
         return rows.take((~target.isnan()).nonzero()[:, 0]) if target.isnan().any() else rows
+
+    def at_most(self, count: int) -> "Rows":
+        """So many rows, evenly spaced."""
+        return self.take(torch.from_numpy(evenly(np.arange(self.size), count)))
 
     def repeated(self, fewest: int) -> "Rows":
         """As many times over as fit in that many rows, and at least once."""
