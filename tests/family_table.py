@@ -19,6 +19,7 @@ from likelynet.families import (
     Log,
     Mixture,
     Rescaled,
+    Spline,
     Truncated,
 )
 from likelynet.families.core.supports import Interval
@@ -115,6 +116,7 @@ ROWS = [
     Row("fixed_normal", o.fixed_normal, [0.5, -1, 2], {}),
     Row("student_t", o.student_t, [0.5, 0.3, 5.0], {1: SCALE, 2: (0, 1e7)}),
     Row("sinh_arcsinh", o.sinh_arcsinh, [0.5, 0.3, 0.4, 1.0], {1: SCALE}),
+    Row(Spline(5), o.spline, [0.5, 0.3, 0.5, -2, 1, -2, 0, -1], {1: SCALE}),
     Row("log_student_t", o.of_log(o.student_t), [0.5, -0.5, 3.0], {1: SCALE}),
     Row("inverse_gaussian", o.inverse_gaussian, [0.5, 1.0], {1: SHAPE}),
     Row("tweedie", o.tweedie, [0.5, 0.3, 0.0], {1: (-16, -3)}, oracle_reach=3),

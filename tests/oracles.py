@@ -42,6 +42,14 @@ def _sinh_arcsinh(z, skew, raw_lightness):
     return mp.sinh(w) ** 2 / 2 - log(softplus(raw_lightness) * mp.cosh(w) / mp.sqrt(2 * pi * (1 + z * z)))
 
 
+def _spline(z, *logits):
+    gap = mp.mpf(4) / (len(logits) - 2)
+    bumps = [*((k * gap - 2, mp.mpf(0.55) * gap) for k in range(len(logits) - 1)), (0, 3)]
+    terms = [logit - ((z - c) / h) ** 2 / 2 - log(h) for logit, (c, h) in zip(logits, bumps, strict=True)]
+    return log_sum_exp(logits) - log_sum_exp(terms) + log(2 * pi) / 2
+
+
+spline = location_scale(_spline)
 normal = location_scale(lambda z: z * z / 2 + log(2 * pi) / 2)
 laplace = location_scale(lambda z: abs(z) + log(2))
 logistic = location_scale(lambda z: abs(z) + 2 * softplus(-abs(z)))

@@ -40,6 +40,10 @@ def fit_table(table: Any, y: str | Sequence[str] = (), *, formula: str | None = 
             raise ValueError(
                 f"a formula is fitted to all of its rows, so leave out {option('validation_data')}"
             )
+        if "monotone" in options:
+            raise ValueError(
+                "only a network can be kept monotone; leave out the formula, or the columns' directions"
+            )
     arguments = {name: options.pop(name) for name in _FOR_FIT if name in options}
     if formula is not None:
         return GLM(_with_target(formula, targets), **options).fit(source, **arguments)

@@ -91,6 +91,16 @@ def test_a_symmetric_family_has_its_first_output_as_mean(row):
     torch.testing.assert_close(distribution.mean, distribution.raw[..., 0])
 
 
+@over_families(lambda family: family.mean_directions)
+def test_the_mean_follows_each_output_in_its_stated_direction(row):
+    before = predict(row, rows=50)
+    for step, direction in zip(0.3 * torch.eye(len(row.typical)), row.family.mean_directions, strict=True):
+        after = row.family.distribution(before.raw + step, trials=before.trials)
+        change = (after.mean - before.mean)[before.mean.isfinite()]
+        if direction is not None:
+            assert (change * direction > 0).all() if direction else change.abs().max() < 1e-9
+
+
 @MEMBERS
 @pytest.mark.parametrize("kind", ["typical", "sharp"])
 @over_families(is_scalar)

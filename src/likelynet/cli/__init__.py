@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 
-_LISTS = ("--categorical", "--drop", "--keep", "--target", "--order")
+_LISTS = ("--categorical", "--drop", "--keep", "--target", "--order", "--increasing", "--decreasing")
 
 
 def main() -> None:

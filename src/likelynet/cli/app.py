@@ -51,6 +51,14 @@ Event = Annotated[
 Trials = Annotated[str | None, _option("The number of trials, where the target counts successes.", "COLUMN")]
 
 
+def _monotone(increasing: list[str], decreasing: list[str]) -> dict[str, int] | None:
+    if both := [name for name in increasing if name in decreasing]:
+        raise ValueError(
+            f"{both[0]!r} is in both --increasing and --decreasing; keep one, or --drop the column"
+        )
+    return dict.fromkeys(increasing, 1) | dict.fromkeys(decreasing, -1) or None
+
+
 def _names(given: list[str] | None) -> list[str]:
     """`a,b` is two names, and `Price, net` one."""
     return [name for text in given or () for name in ([text] if ", " in text else text.split(","))]
@@ -125,6 +133,12 @@ def fit(
         list[str] | None, _option("Columns whose numbers are only codes.", "COLUMN ...")
     ] = None,
     drop: Annotated[list[str] | None, _option("Columns to leave out.", "COLUMN ...")] = None,
+    increasing: Annotated[
+        list[str] | None, _option("Numeric columns in which the prediction may never fall.", "COLUMN ...")
+    ] = None,
+    decreasing: Annotated[
+        list[str] | None, _option("Numeric columns in which the prediction may never rise.", "COLUMN ...")
+    ] = None,
     validation: Annotated[
         str | None, _option("A table on which to choose the family, stop training and calibrate.", "FILE")
     ] = None,
@@ -158,6 +172,7 @@ def fit(
                 groups=group,
                 categorical=_names(categorical) or None,
                 drop=_names(drop) or None,
+                monotone=_monotone(_names(increasing), _names(decreasing)),
                 order=_names(order) if order and len(order) == 1 else order or None,
                 validation_data=validation,
                 checkpoint=checkpoint,

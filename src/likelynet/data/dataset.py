@@ -49,6 +49,7 @@ class Dataset:
     more: Iterator["Dataset"] | None = (
         None  # if these rows are a sample: this process's others, to be read once
     )
+    recurrence: float = 0.0  # the share of new rows that may be expected to be copies of these
 
     @property
     def rows(self) -> int:
@@ -67,5 +68,10 @@ class Dataset:
 
     def take(self, rows: np.ndarray) -> "Dataset":
         return Dataset(
-            self.schema, self.features.take(rows), self.target[rows], self.observed.take(rows), self.more
+            self.schema,
+            self.features.take(rows),
+            self.target[rows],
+            self.observed.take(rows),
+            self.more,
+            self.recurrence,
         )

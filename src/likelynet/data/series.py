@@ -97,6 +97,10 @@ def as_text(column: pl.Series) -> pl.Series:
 def distinct_labels(values: Any) -> tuple[list[str | None], np.ndarray]:
     """A column's different cells as text, in order of first appearance, and each row's index among them."""
     if hasattr(values, "iloc") and values.dtype.name in ("category", "str", "string"):
+        if (
+            len(values) == 1
+        ):  # as a service sends them, when setting up a table of labels would take most of the time
+            return [label_of(values.array[0])], np.zeros(1, np.int64)
         codes, found = values.array.factorize(use_na_sentinel=False)  # quicker than converting every cell
         return list(map(label_of, np.asarray(found, dtype=object).tolist())), codes
     column = as_series(values)

@@ -39,6 +39,7 @@ from likelynet.families.ordinal import Ordinal
 from likelynet.families.poisson import Poisson
 from likelynet.families.registry import available, family, register
 from likelynet.families.sinh_arcsinh import SinhArcsinh
+from likelynet.families.spline import Spline
 from likelynet.families.student_t import StudentT
 from likelynet.families.tweedie import Tweedie
 from likelynet.families.von_mises import VonMises

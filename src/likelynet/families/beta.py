@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from likelynet.families.core.constant import weighted_moments
-from likelynet.families.core.family import Derivation, Family
+from likelynet.families.core.family import Derivation, Directions, Family
 from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import PROPORTION
 from likelynet.families.gamma import edge_limit
@@ -187,6 +187,10 @@ class BetaShapes(Beta):
         suits="proportions strictly between 0 and 1, by two shapes",
         distribution="t ~ Beta(α, β), with α = alpha and β = beta",
     )
+
+    @property
+    def mean_directions(self) -> Directions:
+        return (1, -1)
 
     def formula(self, raw: Columns, target: Columns) -> tuple[Value, Sequence[Value]]:
         (alpha, log_alpha, alpha_slope), (beta, log_beta, beta_slope) = [softplus_parts(x) for x in raw]

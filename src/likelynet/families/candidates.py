@@ -22,6 +22,9 @@ from likelynet.numerics.columns import TensorColumns
 _ROWS_FOR_TWO_PEAKS, _ROWS_FOR_MORE_PEAKS = 30, 500
 # One of their tails falls so fast that a single unforeseen row can cost thousands of nats.
 _THIN_TAILED, _ROWS_FOR_THIN_TAILS = ("gumbel", "weibull", "inverse_gaussian", "sinh_arcsinh"), 300
+_ROWS_NEEDED = dict.fromkeys(_THIN_TAILED, _ROWS_FOR_THIN_TAILS) | dict.fromkeys(
+    ["spline", "Log(spline)"], 1000
+)
 _LARGEST_COUNT = 1000  # a median above this is an amount that happens to be whole
 _FEW_VALUES, _MOST_GRADES = 12, 40  # no density suits the first; the second is as many as can be learnt
 _ROWS_A_GRADE = 4
@@ -140,9 +143,7 @@ def _mixtures(shape: Shape, base: str | Family, *sizes: int) -> list[Family]:
 
 
 def _for_size(shape: Shape, bases: list[str | Family]) -> list[Family]:
-    return [
-        own for own in _named(*bases) if shape.rows >= _ROWS_FOR_THIN_TAILS or own.name not in _THIN_TAILED
-    ]
+    return [own for own in _named(*bases) if shape.rows >= _ROWS_NEEDED.get(own.name, 0)]
 
 
 def _densities(whole: Shape, lower: float, upper: float, heaps: tuple[float, ...]) -> list[Family]:
@@ -158,14 +159,14 @@ def _densities(whole: Shape, lower: float, upper: float, heaps: tuple[float, ...
         atoms |= {lower, upper} if atoms & {lower, upper} and (lower, upper) in ((0, 1), (0, 100)) else set()
     elif math.isfinite(lower) or math.isfinite(upper):
         positive: list[str | Family] = ["gamma", "lognormal", "weibull", "inverse_gaussian", Log("laplace")]
-        bases = _for_size(shape, [*positive, *_mixtures(shape, "lognormal", 2, 4)])
+        bases = _for_size(shape, [*positive, *_mixtures(shape, "lognormal", 2, 4), Log("spline")])
         if lower != 0:
             bases = [
                 Rescaled(base, *((lower, 1.0) if math.isfinite(lower) else (upper, -1.0))) for base in bases
             ]
     else:
         real = ["normal", "student_t", "laplace", "logistic", "gumbel", "sinh_arcsinh"]
-        bases = _for_size(shape, [*real, *_mixtures(shape, "normal", 2, 4), *_long_tailed(shape)])
+        bases = _for_size(shape, [*real, *_mixtures(shape, "normal", 2, 4), *_long_tailed(shape), "spline"])
     if not atoms:
         return bases
     found = [_inflated(base, tuple(sorted(atoms))) for base in bases]

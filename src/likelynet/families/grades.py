@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from likelynet.families.categorical import draw_classes
-from likelynet.families.core.family import Derivation, Family, Predictor
+from likelynet.families.core.family import Derivation, Directions, Family, Predictor
 from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import Interval, is_at
 from likelynet.families.laws import Law
@@ -149,6 +149,10 @@ class Grades(Family):
     @property
     def derivation(self) -> Derivation:
         return Ordinal.derivation._replace(suits="a number that takes one of a few values, such as a grade")
+
+    @property
+    def mean_directions(self) -> Directions:
+        return (1, -1, *(-1 for _ in self.values[2:]))
 
     def _index(self, target: Value) -> Value:
         return total(

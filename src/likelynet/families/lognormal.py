@@ -80,6 +80,7 @@ class LogStudentT(Log):
     base: Any = field(default=StudentT(), init=False, repr=False)
 
     name = "log_student_t"
+    mean_directions = ()
     derivation = Log(StudentT()).derivation._replace(
         suits="positive amounts with extreme outliers; no finite mean"
     )

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from likelynet.families.core.constant import weighted_moments
-from likelynet.families.core.family import Derivation, Family
+from likelynet.families.core.family import Derivation, Directions, Family
 from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import POSITIVE
 from likelynet.families.gamma import edge_limit
@@ -87,6 +87,10 @@ class Weibull(Family):
             | (absolute(raw[0]) + absolute(raw[1]) > 16)
         )
         return shape, excess, shape * excess
+
+    @property
+    def mean_directions(self) -> Directions:
+        return (1, None)
 
     def formula(self, raw: Columns, target: Columns) -> tuple[Value, Sequence[Value]]:
         shape, excess, w = self._log_hazard(raw, target[0])

@@ -66,7 +66,8 @@ class Fitted:
         if self.schema.target.form == "flags":
             return predictions.mean
         if self.family.n_outputs == 1:
-            return np.stack([predictions.cdf(0), predictions.mean], -1)
+            logits = predictions.distribution.raw
+            return torch.cat([-logits, logits], -1).sigmoid().mean(1).numpy()
         return predictions.parameters["probabilities"].mean(1)
 
     def blocks(self, rows: int) -> list[slice]:

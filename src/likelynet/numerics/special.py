@@ -1,5 +1,6 @@
 """The pieces that keep likelihoods free of cancellation: logistic functions, log-ratios, Stirling's series."""
 
+import functools
 from collections.abc import Sequence
 
 import torch
@@ -56,6 +57,12 @@ def softmax_parts(logits: Sequence[Value]) -> tuple[list[Value], list[Value]]:
     return [value * (1 / normaliser) for value in odds], [
         (largest - logit) + log(normaliser) for logit in logits
     ]
+
+
+def mixed_loss(losses: Sequence[Value]) -> tuple[Value, list[Value]]:
+    """−ln Σ exp(−loss), and each term's share of that sum."""
+    shares, surprises = softmax_parts([-loss for loss in losses])
+    return functools.reduce(at_most, losses) - functools.reduce(at_most, surprises), shares
 
 
 def softplus_parts(x: Value) -> tuple[Value, Value, Value]:

@@ -20,14 +20,19 @@ from likelynet.tabular.adjustments.fallback import Fallback, Unknowns
 from likelynet.tabular.classifier import Classifier
 from likelynet.tabular.fitted import FittedNetwork
 from likelynet.tabular.inputs.categories import Levels
+from likelynet.tabular.inputs.contrasts import Contrasts
 from likelynet.tabular.inputs.encoder import Encoder
+from likelynet.tabular.inputs.pairs import Pairs
 from likelynet.tabular.network import Ensemble, Shape
 from likelynet.tabular.regressor import Regressor
 
 # A file can make these and nothing else. Their names and those of their fields are part of the format.
-_RECORDS = (Schema, Column, Spelling, Target, ReadOptions, FittedNetwork, Encoder, Levels, Shape, Units)
+_RECORDS = (Schema, Column, Spelling, Target, ReadOptions, FittedNetwork, Shape, Units)
+_INPUTS = (Encoder, Levels, Pairs, Contrasts)
 _ADJUSTMENTS = (Fallback, Unknowns, Extrapolation, Balance)
-BUILDERS: dict[str, Any] = {kind.__name__: kind for kind in (*_RECORDS, *_ADJUSTMENTS, FittedLinear, Design)}
+BUILDERS: dict[str, Any] = {
+    kind.__name__: kind for kind in (*_RECORDS, *_INPUTS, *_ADJUSTMENTS, FittedLinear, Design)
+}
 BUILDERS["Ensemble"] = Ensemble.restored
 _MODELS = {"Regressor": Regressor, "Classifier": Classifier, "GLM": GLM}
 

@@ -19,7 +19,7 @@ from likelynet.tabular.network import Ensemble, Shape
 Attributes = dict[str, Any]
 
 _BUILDERS: Builders = {
-    "Shape": Shape._make,
+    "Shape": lambda fields: Shape(*fields),
     "Units": Units._make,
     "Design": lambda fields: Design(*fields),
     "network": lambda fields: Ensemble.restored(*fields),

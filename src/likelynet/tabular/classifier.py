@@ -24,6 +24,7 @@ class Classifier(ClassModel, NetworkModel):
         family: "auto", or "ordinal" for classes that have an order: that of their numbers, that of an ordered
             categorical, or `order`.
         order: The labels from the lowest to the highest. With it, "auto" means "ordinal".
+        monotone: For two classes. The direction is that of the probability of the second of `classes_`.
     """
 
     def __init__(
@@ -35,6 +36,7 @@ class Classifier(ClassModel, NetworkModel):
         categorical: Any = None,
         drop: Any = None,
         order: Any = None,
+        monotone: Any = None,
         time_limit: float | None = None,
         device: Any = "cpu",
     ) -> None:
@@ -44,6 +46,7 @@ class Classifier(ClassModel, NetworkModel):
         self.categorical = categorical
         self.drop = drop
         self.order = order
+        self.monotone = monotone
         self.time_limit = time_limit
         self.device = device
 

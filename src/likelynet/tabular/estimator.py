@@ -41,6 +41,7 @@ class NetworkModel(Model):
     preset: str
     categorical: Any
     drop: Any
+    monotone: Any
     time_limit: float | None
     device: Any
     random_state: Any
@@ -186,7 +187,9 @@ class NetworkModel(Model):
             raise ValueError(f"device={self.device!r} cannot be used here ({error}); use 'cpu'") from None
         seconds = math.inf if self.time_limit is None else self.time_limit
         report = progress or (lambda stage, done: None)
-        return FitSettings(self.preset, seed_of(self.random_state), device, seconds, report, team, checkpoint)
+        return FitSettings(
+            self.preset, seed_of(self.random_state), device, seconds, report, team, checkpoint, self.monotone
+        )
 
     def refitted(self, dataset: Dataset, team: Team, progress: Progress | None) -> Self:
         choice = Choice(

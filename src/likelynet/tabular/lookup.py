@@ -9,7 +9,8 @@ from torch import Tensor
 
 from likelynet.tabular.inputs.basis import Basis
 
-_INPUTS_PER_CHANNEL = 8  # below this, one matrix product is quicker
+_FEW_KNOTS = 32  # up to this many, comparing a value with all of them is quicker than a search
+_INPUTS_PER_CHANNEL = 5  # below this, one matrix product is quicker
 
 
 class Lookup:
@@ -39,10 +40,16 @@ class Lookup:
     def pays_for(basis: Basis) -> bool:
         return basis.channel.is_cpu and basis.size >= _INPUTS_PER_CHANNEL * len(basis.channel.unique()) > 0
 
+    def _knots_reached(self, values: Tensor) -> Tensor:
+        if self.knots.shape[1] > _FEW_KNOTS:
+            return torch.searchsorted(self.knots, values, right=True)
+        reached = values.new_empty(*self.knots.shape, values.shape[1])  # as numbers, which add up quickest
+        return torch.ge(values.unsqueeze(1), self.knots.unsqueeze(2), out=reached).sum(1).long()
+
     def __call__(self, channels: Tensor) -> Tensor:
         """(rows, hidden units)"""
         values = channels.T[self.channels].clamp(self.first, self.last)
-        span = (torch.searchsorted(self.knots, values, right=True) - 1).minimum(self.final_span)
+        span = (self._knots_reached(values) - 1).minimum(self.final_span)
         low, high = self.knots.gather(1, span), self.knots.gather(1, span + 1)
         share, index = (values - low) / (high - low), span + self.starts
         rows, shares = (

@@ -12,7 +12,7 @@ from likelynet.tabular.inputs.basis import Basis
 from likelynet.tabular.lookup import Lookup
 
 _BLOCK = 64  # rows are padded to this, so that no row's arithmetic depends on its neighbours
-_CACHE_ROWS = 1024
+_CACHE_ROWS = 512
 _FLAG_HEIGHT = 3.0  # a flag has to change the answer as much as the column that it stands for
 
 Layers = list[tuple[Tensor, Tensor]]
@@ -26,6 +26,7 @@ class Shape(NamedTuple):
     indicators: int
     gates: int
     outputs: int
+    monotone: bool = False  # if so, the activation is ELU, which never falls, in place of SiLU
 
 
 class Ensemble(nn.Module):
@@ -78,20 +79,32 @@ class Ensemble(nn.Module):
         gated = first * self.gates.index_select(1, self.basis.gate).unsqueeze(1)
         return list(zip([gated, *others], self.biases, strict=True))
 
-    def forward(self, channels: Tensor, layers: Layers | None = None, lookup: Lookup | None = None) -> Tensor:
-        """Training, prediction and export all run this. `lookup` is a quicker way to the same first layer."""
+    def forward(
+        self,
+        channels: Tensor,
+        layers: Layers | None = None,
+        lookup: Lookup | None = None,
+        masks: Tensor | None = None,
+    ) -> Tensor:
+        """Training, prediction and export all run this.
+
+        `lookup` is a quicker way to the same first layer. Training gives dropout's `masks`, and runs in their type.
+        """
+        dtype = channels.dtype if masks is None else masks.dtype
+        (weight, bias), *later = ((own.to(dtype) for own in layer) for layer in layers or self.layers())
+        activation = nn.functional.elu if self.shape.monotone else nn.functional.silu
         # Rows run along the last axis, which makes the first layer one large product and the last a wide one.
-        (weight, bias), *later = layers or self.layers()
         if channels.ndim == 3:
             hidden = torch.baddbmm(bias, weight, self.basis(channels).mT)
         elif lookup is None:
-            hidden = torch.addmm(bias.flatten(0, 1), weight.flatten(0, 1), self.basis(channels).mT)
+            hidden = torch.addmm(bias.flatten(0, 1), weight.flatten(0, 1), self.basis(channels).to(dtype).mT)
         else:
             hidden = lookup(channels).mT
         hidden = hidden if hidden.ndim == 3 else hidden.unflatten(0, bias.shape[:2])
-        for weight, bias in later:
-            hidden = torch.baddbmm(bias, weight, nn.functional.silu(hidden, inplace=not hidden.requires_grad))
-        return hidden.mT
+        for layer, (weight, bias) in enumerate(later):
+            hidden = activation(hidden, inplace=not hidden.requires_grad)
+            hidden = torch.baddbmm(bias, weight, hidden if masks is None else hidden * masks[layer])
+        return hidden.float().mT
 
     def limited(self, outputs: Tensor) -> Tensor:
         """What `forward` gave, as (rows, members, outputs) within the `limits`."""
@@ -101,7 +114,9 @@ class Ensemble(nn.Module):
     def _for_the_cpu(self) -> tuple[Layers, Lookup | None]:
         """For `predict`, which comes only after training."""
         (weight, bias), *_ = layers = self.layers()
-        return layers, Lookup(self.basis, weight.flatten(0, 1), bias) if Lookup.pays_for(self.basis) else None
+        # Interpolation can round the wrong way, and a sum of products with fixed signs cannot.
+        looks_up = Lookup.pays_for(self.basis) and not self.shape.monotone
+        return layers, Lookup(self.basis, weight.flatten(0, 1), bias) if looks_up else None
 
     @torch.no_grad()
     def predict(self, channels: Tensor) -> Tensor:

@@ -24,6 +24,8 @@ class Regressor(NumericModel, NetworkModel):
         categorical: Names or positions of columns whose numbers are only codes. Text columns need no mention.
         drop: Names or positions of columns that are not features.
         bounds: Limits that the target cannot pass, such as (0, 100) for a percentage.
+        monotone: Numeric columns in which the predicted mean never falls (1) or never rises (-1), such as
+            `{"age": 1, "excess": -1}`.
         time_limit: Seconds after which training stops, and keeps the best model so far.
         device: Where to train, such as "cuda".
 
@@ -45,6 +47,7 @@ class Regressor(NumericModel, NetworkModel):
         categorical: Any = None,
         drop: Any = None,
         bounds: tuple[float, float] | None = None,
+        monotone: Any = None,
         time_limit: float | None = None,
         device: Any = "cpu",
     ) -> None:
@@ -55,6 +58,7 @@ class Regressor(NumericModel, NetworkModel):
         self.categorical = categorical
         self.drop = drop
         self.bounds = bounds
+        self.monotone = monotone
         self.time_limit = time_limit
         self.device = device
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from likelynet.families.combinators.partial import TailWrapper, between
-from likelynet.families.core.family import Derivation
+from likelynet.families.core.family import Derivation, Directions
 from likelynet.families.core.supports import Interval, Support
 from likelynet.families.laws import Law
 from likelynet.numerics.columns import Columns, Listed, Value
@@ -59,6 +59,10 @@ class Censored(TailWrapper):
     @property
     def takes_exposure(self) -> bool:
         return self.base.takes_exposure
+
+    @property
+    def mean_directions(self) -> Directions:
+        return self.base.mean_directions
 
     @property
     def derivation(self) -> Derivation:

@@ -14,7 +14,7 @@ from torch import Tensor
 from likelynet.families.bernoulli import UNSEEN
 from likelynet.families.categorical import Categorical, draw_classes
 from likelynet.families.combinators.wrapper import Wrapper
-from likelynet.families.core.family import Derivation, Family
+from likelynet.families.core.family import Derivation, Directions, Family
 from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import Interval, is_at
 from likelynet.families.core.units import Units
@@ -170,6 +170,14 @@ class Inflated(Wrapper):
     @property
     def takes_exposure(self) -> bool:
         return self.base.takes_exposure and self.at == (0,)
+
+    @property
+    def mean_directions(self) -> Directions:
+        ends = {
+            self.base_support.lower: -1,
+            self.base_support.upper: 1,
+        }  # a mass there pulls the mean that way
+        return self.base.mean_directions and (*self.base.mean_directions, *map(ends.get, self.at))
 
     @property
     def has_edges(self) -> bool:

@@ -109,6 +109,10 @@ class Joint(Family):
         object.__setattr__(self, "_parts", tuple(Part(f, slice(*a), slice(*b)) for f, a, b in spans))
 
     @property
+    def mean_directions(self) -> tuple[()]:
+        return ()
+
+    @property
     def parts(self) -> tuple[Part, ...]:
         return self._parts  # type: ignore[attr-defined]
 

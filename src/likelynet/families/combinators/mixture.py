@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from likelynet.families.combinators.wrapper import Wrapper
-from likelynet.families.core.family import Derivation, Predictor
+from likelynet.families.core.family import Derivation, Directions, Predictor
 from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import Interval
 from likelynet.families.core.units import Units
 from likelynet.families.laws import Law
 from likelynet.numerics.columns import Columns, TensorColumns, Value
-from likelynet.numerics.elementary import absolute, at_most, total, where, widen_if
-from likelynet.numerics.special import softmax_parts
+from likelynet.numerics.elementary import absolute, total, where, widen_if
+from likelynet.numerics.special import mixed_loss, softmax_parts
 
 _FAR = 4.0  # robust deviations from the median
 _MOST_FUSED = 16  # a kernel repeats the base's formula for each component, and compile time follows
@@ -66,6 +66,11 @@ class Mixture(Wrapper):
         return tuple(k * width + at for k in range(self.components) for at in self.base.log_mean_outputs)
 
     @property
+    def mean_directions(self) -> Directions:
+        each = self.base.mean_directions
+        return each and (*each * self.components, *(None,) * self.components)
+
+    @property
     def has_edges(self) -> bool:
         return self.base.has_edges
 
@@ -90,10 +95,7 @@ class Mixture(Wrapper):
         weights, entry_losses = softmax_parts([raw[count * width + k] for k in range(count)])
         parts = [self.base.formula(raw.part(k * width, width), target) for k in range(count)]
         losses = [entry + loss for entry, (loss, _) in zip(entry_losses, parts, strict=True)]
-        shares, surprises = softmax_parts([-loss for loss in losses])
-        best, least_surprise = losses[0], surprises[0]
-        for loss, surprise in zip(losses[1:], surprises[1:], strict=True):
-            best, least_surprise = at_most(best, loss), at_most(least_surprise, surprise)
+        mixed, shares = mixed_loss(losses)
         gradient = []
         for share, entry, (loss, slopes) in zip(shares, entry_losses, parts, strict=True):
             gradient += [where(share == 0, 0.0, share * slope) for slope in slopes]
@@ -101,7 +103,7 @@ class Mixture(Wrapper):
             influence = share * total([1.0, *map(absolute, slopes[:1])])
             widen_if((entry + absolute(loss) > 32) & (share < 0.999) & (influence > 0.01))
         by_weight = [weight - share for weight, share in zip(weights, shares, strict=True)]
-        return best - least_surprise, [*gradient, *by_weight]
+        return mixed, [*gradient, *by_weight]
 
     def _split(self, raw: Tensor) -> tuple[Tensor, Tensor]:
         return raw[..., : -self.components].unflatten(-1, (self.components, -1)), raw[..., -self.components :]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from likelynet.families.combinators.wrapper import Wrapper
-from likelynet.families.core.family import Derivation, Family
+from likelynet.families.core.family import Derivation, Directions, Family
 from likelynet.families.core.supports import REAL, Interval
 from likelynet.families.core.units import Units
 from likelynet.families.laws import Law
@@ -86,6 +86,10 @@ class Rescaled(Wrapper):
     @property
     def name(self) -> str:
         return f"Rescaled({self.base.name}, {self.origin:.12g}, {self.scale:.12g})"
+
+    @property
+    def mean_directions(self) -> Directions:
+        return tuple(own and (own if self.scale > 0 else -own) for own in self.base.mean_directions)
 
     @property
     def has_edges(self) -> bool:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from likelynet.families.combinators.wrapper import Wrapper
 from likelynet.families.core.constant import weighted_moments
-from likelynet.families.core.family import Derivation, Family
+from likelynet.families.core.family import Derivation, Directions, Family
 from likelynet.families.core.location_scale import LocationScaleFamily
 from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import POSITIVE, PROPORTION, REAL, Interval, is_at
@@ -126,6 +126,13 @@ class _OfRealBase(Transformed):
     def name(self) -> str:
         return f"{type(self).__name__}({self.base.name})"
 
+    @property
+    def mean_directions(self) -> Directions:
+        # Moving the whole of the base moves every quantile. What a shape does to the mean depends on the rest.
+        pairs = zip(self.base.mean_directions, self.base.outputs, strict=False)
+        directions = tuple(own if output.unit == "location" else None for own, output in pairs)
+        return directions if any(directions) else ()
+
     def highest_outputs(self, target: Tensor, weight: Tensor, *, guarded: bool = False) -> Tensor:
         # The likelihood hardly minds a large scale on a few rows, but the mean grows as exp(loc + scale² / 2).
         limits = Family.highest_outputs(self, target, weight)
@@ -164,6 +171,11 @@ class Log(_OfRealBase):
             dataclasses.replace(output, unit="log scale" if output.unit == "location" else None)
             for output in self.base.outputs
         )
+
+    @property
+    def mean_directions(self) -> Directions:
+        directions = super().mean_directions
+        return (1, 1, *directions[2:]) if self.base.is_symmetric and directions[1:] else directions
 
     @property
     def derivation(self) -> Derivation:
@@ -318,6 +330,10 @@ class Bounded(Transformed):
         description += "".join(f", or {atom:g}" for atom in atoms)
         remedy = "Check the bounds; for targets exactly on them, use the base 'inflated_beta'."
         return Interval(description, float(self.low), float(self.high), atoms=atoms, remedy=remedy)
+
+    @property
+    def mean_directions(self) -> Directions:
+        return self.base.mean_directions
 
     @property
     def derivation(self) -> Derivation:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from likelynet.families import registry
-from likelynet.families.core.family import Family
+from likelynet.families.core.family import Directions, Family
 from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import Interval
 from likelynet.families.core.units import Units
@@ -50,6 +50,10 @@ class Wrapper(Family):
     @property
     def always_double(self) -> bool:
         return self.base.always_double
+
+    @property
+    def mean_directions(self) -> Directions:
+        return ()
 
     def parameters(self, raw: Tensor) -> dict[str, Tensor]:
         return self.base.parameters(raw)

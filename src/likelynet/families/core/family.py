@@ -20,6 +20,8 @@ from likelynet.families.laws import Law
 from likelynet.numerics.columns import Columns, Value
 from likelynet.numerics.tails import Tails
 
+Directions = tuple[int | None, ...]
+
 
 class Derivation(NamedTuple):
     """From a distribution to its loss, in words and formulas, for a target t."""
@@ -125,6 +127,20 @@ class Family:
     @property
     def log_mean_outputs(self) -> tuple[int, ...]:
         return (0,) if self.takes_exposure else ()
+
+    @property
+    def mean_directions(self) -> Directions:
+        """For each raw output: 1 if the mean rises with it, −1 if it falls, 0 if it stays, None if that depends.
+
+        Empty unless the mean is one finite number that is known to follow some output.
+        """
+        first, *others = self.outputs
+        is_mean = self.is_symmetric or first.name in ("mean", "rate", "probability")
+        return (
+            (1, *(0 for _ in others))
+            if is_mean and self.portable and self.n_outputs == len(self.outputs)
+            else ()
+        )
 
     def fits_width(self, n_outputs: int) -> bool:
         return n_outputs == self.n_outputs

@@ -8,7 +8,7 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from likelynet.families.core.family import Family
+from likelynet.families.core.family import Directions, Family
 from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import REAL
 from likelynet.families.core.units import Units
@@ -71,6 +71,10 @@ class LocationScaleFamily(Family):
     shape_guess: tuple[float, ...] = ()
     largest_log_scale = math.inf  # the scale up to which exp(target) has a finite variance
     standard_variance = 1.0  # of z; roughly, if it depends on the shapes
+
+    @property
+    def mean_directions(self) -> Directions:
+        return (1, *(0 if self.is_symmetric else None for _ in self.outputs[1:]))
 
     def standard(self, z: Value, *shapes: Value) -> tuple[Value, Value, Sequence[Value]]:
         """The loss of z, its slope in z, and its slopes in the raw outputs that follow loc and scale."""

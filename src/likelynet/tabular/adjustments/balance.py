@@ -86,8 +86,14 @@ class Imbalance:
     λ² × `capacity` / 2 to the mean loss. No other direction gives as much for that cost.
     """
 
-    def __init__(self, objective: Objective, predicted: Predicted, slack: float = 0.0) -> None:
-        """`slack` is further standard errors to allow, where the rows are only a sample."""
+    def __init__(
+        self, objective: Objective, predicted: Predicted, slack: float = 0.0, *, banded: bool = True
+    ) -> None:
+        """`slack` is further standard errors to allow, where the rows are only a sample.
+
+        Unless `banded`, all rows move alike, which keeps a monotone effect monotone.
+        """
+        self.most_bands = _MOST_BANDS if banded else 1
         self.objective, self.predicted, self.slack = objective, predicted, slack
         self.means, weight = means(objective, predicted), predicted.rows.weight.double().numpy()
         self.is_finite = bool(np.isfinite(self.means).all())
@@ -132,7 +138,7 @@ class Imbalance:
         centred, rank = raw[some] - raw[some].mean(0), rate[some].argsort().argsort() / len(some) - 0.5
         gram = centred.T @ centred
         index = np.linalg.solve(gram + np.diag(1e-3 * gram.diagonal() + 1e-9), centred.T @ rank)
-        count = int(np.clip(len(raw) // _ROWS_A_BAND, 1, _MOST_BANDS))
+        count = int(np.clip(len(raw) // _ROWS_A_BAND, 1, self.most_bands))
         knots = weighted_quantiles(raw @ index, (np.arange(count) + 0.5) / count, self.shares).astype(
             np.float32
         )

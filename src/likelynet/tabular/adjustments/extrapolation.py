@@ -4,6 +4,7 @@ A network's own behaviour there is an accident of training. So it is only ever a
 and the rest is added to its answer.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -51,6 +52,20 @@ class Extrapolation:
     levels: np.ndarray
     forecast: np.ndarray
     horizon: float = 1.0
+    widens: np.ndarray | None = None  # 1 for the edges beyond which intervals widen; by default, all
+
+    def keeping_to(self, directions: np.ndarray, objective: Objective) -> "Extrapolation":
+        """For a mean that must be monotone in the columns that have a direction."""
+        signs, family, raw = np.append(directions, -directions), objective.standard, objective.start.double()
+        raw = raw.expand(1, 2, -1)
+        before, after = (
+            family.distribution(own, members=True).mean
+            for own in (raw, family.widened(raw, torch.ones(1, 1)))
+        )
+        # Where widening moves the mean, it would raise it below a column's range as well as above.
+        widens = (signs == 0) | bool(torch.equal(before, after))
+        trends = np.where(self.trends * signs < 0, 0, self.trends)
+        return dataclasses.replace(self, trends=trends, widens=widens.astype(float))
 
     def inside(self, channels: Tensor) -> Tensor:
         return channels.clamp(torch.tensor(self.lowest), torch.tensor(self.highest))
@@ -68,9 +83,10 @@ class Extrapolation:
         straight = distances.clamp(max=_STRAIGHT)
         shift = total(straight + _FADE * ((distances - straight) / _FADE).log1p(), self.trends)
         ahead = distances.sign() * (0.5 + 0.5 * (distances / self.horizon).clamp(max=_MOST_HORIZONS))
-        plain = distances.log1p().square().sum(1, keepdim=True) * (_PLAIN_DOUBT**2 * self.noise)
+        doubted = distances if self.widens is None else distances * torch.tensor(self.widens)
+        plain = doubted.log1p().square().sum(1, keepdim=True) * (_PLAIN_DOUBT**2 * self.noise)
         doubt = (
-            total(distances.square(), self.trend_doubts**2)
+            total(doubted.square(), self.trend_doubts**2)
             + total(ahead, self.forecast)
             + plain
             + self.few_rows

@@ -29,7 +29,7 @@ class Unknowns:
     numeric: np.ndarray  # positions among the schema's numeric columns
     labelled: np.ndarray
     unknown_codes: np.ndarray  # (2, labelled): the codes that are unknown, or −1
-    owners: np.ndarray  # (numeric + labelled, channels): 1 where the channel is that column's
+    owners: np.ndarray  # (numeric + labelled, channels): 1 where the channel depends on that column
     blank: np.ndarray  # the channels of a row in which everything is unknown
 
     def flags(self, numbers: Tensor, codes: Tensor) -> Tensor:
@@ -74,7 +74,7 @@ def find_unknowns(dataset: Dataset, encoder: Encoder, columns: list[int]) -> Unk
             labelled[k] = own
     if not numeric and not labelled:
         return None
-    owners = np.equal.outer([*numeric, *(count + k for k in labelled)], encoder.owners).astype(np.float32)
+    owners = encoder.dependents([*numeric, *(count + k for k in labelled)]).astype(np.float32)
     others = torch.tensor([[column.other_code for column in schema.labelled]], dtype=torch.int64)
     blank = encoder(torch.full((1, count), torch.nan, dtype=torch.float64), others)[0].numpy()
     unknown_codes = np.array(list(labelled.values()), np.int64).reshape(-1, 2).T.copy()

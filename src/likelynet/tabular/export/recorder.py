@@ -76,6 +76,7 @@ _REWRITTEN: dict[str, Callable[..., Tensor]] = {
     "expm1": lambda x: torch.where(x.abs() < 1e-5, x + x * x / 2, x.exp() - 1),
     "sigmoid": lambda x: 1 / (1 + (-x).exp()),
     "silu": lambda x: x * x.sigmoid(),
+    "elu": lambda x, *_: x.clamp(min=0) + (x.clamp(max=0).exp() - 1),
     "softplus": lambda x, *_: x.clamp(min=0) + _log1p((-x.abs()).exp()),
     "sinh": lambda x: (x.expm1() - (-x).expm1()) / 2,
     "cosh": lambda x: (x.exp() + (-x).exp()) / 2,

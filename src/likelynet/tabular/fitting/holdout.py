@@ -27,6 +27,8 @@ _LEAST_SPREAD = 0.4  # of a cell; with none, a density could shrink onto values 
 _SOFTEST = 0.05  # the least curvature that a search assumes
 _MOST_LOST = 0.03
 _TRUSTED_ROWS = 200
+_CHANCE_GAIN = 1.0  # nats, over all the held-out rows
+_MOST_GAINED = 0.7  # nats on one row; more is one member's wild miss, which a pair has already covered
 
 
 class Correction(NamedTuple):
@@ -42,17 +44,28 @@ class Correction(NamedTuple):
 class Assessment(NamedTuple):
     loss: float  # before the correction
     corrected: float
-    penalised: float  # what checkpoints are compared on
+    penalised: float
     correction: Correction
     point: np.ndarray
     curvature: np.ndarray  # the inverse Hessian there, for the next search to start from
+    expected: float  # of all the members together, on new rows: what checkpoints are compared on
 
 
 class Holdout:
     def __init__(
-        self, training: Rows, validation: Rows | None, members: int, outputs: int, seed: int
+        self,
+        training: Rows,
+        validation: Rows | None,
+        members: int,
+        outputs: int,
+        seed: int,
+        recurrence: float = 0.0,
     ) -> None:
-        """Every member judges every validation row. Without those, block k is judged by members k and k − 1."""
+        """Every member judges every validation row. Without those, block k is judged by members k and k − 1.
+
+        `recurrence` is the share of new rows that are expected to be copies of training rows.
+        """
+        self.seed, self.members, self.recurrence = seed, members, 0.0 if validation else recurrence
         generator, rows, unseen_by_all = (
             torch.Generator().manual_seed(seed),
             validation or training,
@@ -92,9 +105,18 @@ class Holdout:
         return torch.stack(judged).flatten(1, 2).cpu()[:, self.real]
 
     def assess(
-        self, objective: Objective, outputs: Tensor, previous: Assessment | None, *, spread: bool
+        self,
+        objective: Objective,
+        outputs: Tensor,
+        previous: Assessment | None,
+        seen: Tensor | None,
+        *,
+        spread: bool,
     ) -> Assessment:
-        """Search on from the previous assessment's correction. With `spread`, targets fill their cells."""
+        """Search on from the previous assessment's correction. With `spread`, targets fill their cells.
+
+        `seen` is the outputs for the rows of that name, if new rows may repeat them.
+        """
         fit = _CorrectionFit(self, objective, outputs, spread)
         none = np.zeros(fit.size)
         plain = fit.penalised(none)[0]
@@ -102,9 +124,35 @@ class Holdout:
         if previous is not None:
             found = quasi_newton(fit.penalised, previous.point, previous.curvature, _EVALUATIONS)
             value, point, curvature = found if found[0] < plain else (value, point, curvature)
-        return Assessment(
-            plain, float(value - fit.prior * point @ point), value, fit.correction(point), point, curvature
+        correction, expected = fit.correction(point), value
+        if previous is None:  # the constant, which the best of many checks would often beat by chance
+            expected -= _CHANCE_GAIN * fit.prior / _PRIOR_ROWS * (not spread)
+        elif not spread:
+            # What two members gain over one falls as 1 / members does, so more members will bear longer training.
+            losses = objective.losses(correction.apply(outputs), fit.target, fit.exposure, None)[0]
+            gains = (losses.mean(0) - _mixed(losses)).nan_to_num(0.0).clamp(0, _MOST_GAINED)
+            expected -= (1 - self.judges / self.members) * (self.shares @ gains.double()).item()
+        if seen is not None:
+            target = objective.target(self.seen.target)
+            losses = _mixed(objective.losses(correction.apply(seen), target, self.seen.exposure, None)[0])
+            expected += self.recurrence * (np.average(losses, weights=self.seen.weight).item() - expected)
+        corrected = float(value - fit.prior * point @ point)
+        return Assessment(plain, corrected, value, correction, point, curvature, expected)
+
+    def unexplained(self, objective: Objective, outputs: Tensor) -> float:
+        """Roughly, the share of the target's variance that these outputs leave.
+
+        A family with a scale shows that in its loss, and one without in the size of its gradient.
+        """
+        target, shares = objective.target(self.rows.target, self.noise), self.shares.float()
+        (loss, slope), (plain_loss, plain_slope) = (
+            (shares @ _mixed(losses).nan_to_num(0, 0, 0), shares @ gradient.square().mean(0).sum(-1))
+            for own in (outputs, torch.zeros_like(outputs[:1]))
+            for losses, gradient in [objective.losses(own, target, self.rows.exposure, None)]
         )
+        numbers = outputs.shape[-1] if objective.family.cellwise else len(objective.parts())
+        by_loss = torch.exp(2 * (loss - plain_loss) / numbers)
+        return torch.fmin(by_loss, slope / plain_slope).nan_to_num(1.0).clamp(max=1).item()
 
     def refined(self, objective: Objective, outputs: Tensor, assessment: Assessment) -> Assessment:
         """With the best correction for these outputs. The checks during training take only a few steps toward it."""
@@ -136,6 +184,11 @@ class Holdout:
         return fit.correction(paired)
 
 
+def _mixed(losses: Tensor) -> Tensor:
+    """Each row's loss under the mixture of members, from their own along the first axis."""
+    return math.log(len(losses)) - (-losses).logsumexp(0)
+
+
 class _CorrectionFit:
     """A shift and a stretch for each output. For classes, that is temperature scaling.
 
@@ -164,8 +217,8 @@ class _CorrectionFit:
             self.correction(point).apply(self.outputs), self.target, self.exposure, None
         )
         if mixed:
-            log_sum = (-losses).logsumexp(0)
-            row_losses, blame = math.log(len(losses)) - log_sum, (-losses - log_sum).exp_()
+            row_losses = _mixed(losses)
+            blame = (row_losses - losses).exp_().div_(len(losses))
         else:
             row_losses, blame = losses.mean(0), torch.full_like(losses, 1 / len(losses))
         loss = (self.shares @ row_losses.double()).item() + self.prior * point @ point

@@ -4,6 +4,12 @@ import math
 from dataclasses import dataclass, replace
 
 PRESETS = ("fast", "default", "best")
+_SIZES = (
+    (500, 8, 32),
+    (3000, 6, 48),
+    (10_000, 8, 64),
+    (math.inf, 6, 80),
+)  # below so many rows: members, width
 
 
 @dataclass(frozen=True)
@@ -16,6 +22,8 @@ class TrainingPlan:
     blocks: int  # the rows are dealt into so many blocks, and each member holds two out
     checks: int  # of the held-out loss, if training runs to the end
     rate: float
+    dropout: float  # at most; a target with little noise gets less
+    patience: int = 0  # steps to go on for, beyond a share of those that the best network so far took
     earliest_stop: int = 0  # no row has been seen twice by then, so nothing can have overfitted
 
     @staticmethod
@@ -23,18 +31,22 @@ class TrainingPlan:
         size = max(rows / 2000, 1)
         batch = min(2 ** round(math.log2(256 * size**0.25)), 2048)
         # Large tables get four passes, and the very largest little more than one.
-        steps = max(450 * size**0.25, min(4 * rows, 4e6 + rows) / batch)
-        width = 32 if rows < 3000 else 48 if rows < 30_000 else 64
-        plan = TrainingPlan(8, width, 2, batch, round(steps), 0, 16, 0.015 if rows < 500 else 0.025)
+        steps = max(700 * size**0.33 * min(rows / 600, 1) ** 0.25, min(4 * rows, 4e6 + rows) / batch)
+        # Prediction has to stay quick, so wider members are also fewer.
+        members, width = next((members, width) for most, members, width in _SIZES if rows < most)
+        plan = TrainingPlan(
+            members, width, 3, batch, round(steps), 0, 16, 0.015 if rows < 500 else 0.025, 0.18
+        )
         if preset == "fast":
-            smaller = {"members": 3, "width": 32, "steps": round(steps / 5)}
-            plan = replace(plan, **smaller, checks=4, rate=2 * plan.rate)
+            smaller = {"members": 3, "width": min(width, 64), "steps": round(steps / 4)}
+            plan = replace(plan, **smaller, checks=6, rate=1.3 * plan.rate, dropout=0.07)
         if preset == "best":
-            larger = {"members": 16, "width": 2 * width, "depth": 3, "steps": round(steps * 4)}
-            plan = replace(plan, **larger, checks=48, rate=0.6 * plan.rate)
+            larger = {"members": 12, "width": 2 * width, "steps": round(steps * 4)}
+            plan = replace(plan, **larger, checks=40, rate=0.6 * plan.rate, dropout=0.25)
         return replace(
             plan,
             blocks=max(plan.members, 16 if rows >= 1000 else 12, rows // 1500),
+            patience=round(min(0.15 * plan.steps, 2.5 * plan.steps**0.5)),
             earliest_stop=round(1.5 * rows / batch),
         )
 
@@ -42,11 +54,13 @@ class TrainingPlan:
         """The shorter run on which families are compared."""
         members = max(self.members // 2, 3)
         blocks = max(members, 6 if rows < 1000 else 10, rows // 1500)
-        steps = min(round(self.steps * 0.6), 1500)
-        checks = min(self.checks, 6)
+        steps = min(round(self.steps * 0.45), round(12 * self.steps**0.5), 1500)
+        checks = min(self.checks // 2, 6)
         return replace(
             self,
             members=members,
+            width=min(self.width, 64),
+            depth=2,
             batch=min(self.batch, 256 if rows < 30_000 else 512),
             steps=steps,
             blocks=blocks,
@@ -56,7 +70,10 @@ class TrainingPlan:
     def for_the_fallback(self) -> "TrainingPlan":
         """A network that starts from the trained one has only to learn what is left without each column."""
         return replace(
-            self, steps=min(round(0.5 * self.steps), 1000), checks=min(self.checks, 5), earliest_stop=0
+            self,
+            steps=min(round(0.33 * self.steps), round(8 * self.steps**0.5)),
+            checks=min(self.checks // 2, 5),
+            earliest_stop=0,
         )
 
     def for_a_backtest(self) -> "TrainingPlan":

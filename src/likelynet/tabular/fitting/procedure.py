@@ -23,6 +23,7 @@ from likelynet.tabular.adjustments.fallback import find_unknowns
 from likelynet.tabular.fitted import FittedNetwork
 from likelynet.tabular.fitting.backtest import with_backtest
 from likelynet.tabular.fitting.held_out import held_out_scores
+from likelynet.tabular.fitting.monotone import column_directions, monotone_choice
 from likelynet.tabular.fitting.objective import Objective, has_own_constants
 from likelynet.tabular.fitting.rows import Rows, rows_of
 from likelynet.tabular.fitting.runs import FitSettings, Selection, Task, choose_family, train, train_fallback
@@ -47,7 +48,9 @@ _MOST_FOR_BALANCE, _MOST_FOR_A_NAMED_FAMILY = 0.2, 0.03
 def fit_network(
     dataset: Dataset, choice: Choice, settings: FitSettings, validation: Dataset | None = None
 ) -> FittedNetwork:
-    encoder, task = _encoded(dataset, choice, settings, validation)
+    directions = column_directions(settings.monotone, dataset.schema)
+    choice = monotone_choice(choice) if directions.any() else choice
+    encoder, task = _encoded(dataset, choice, settings, validation, directions)
     selection, trainer, rows = _trained(dataset, encoder, task, choice)
     objective = trainer.contenders[0].objective
     (contender,), holdout, family = trainer.contenders, trainer.holdout, objective.family
@@ -64,6 +67,7 @@ def fit_network(
         numeric = [column for column in columns if column < len(dataset.schema.numeric)]
         judges = len(holdout.groups.unique())
         extrapolation = fit_extrapolation(dataset, encoder, objective, rows, network.predict, numeric, judges)
+        extrapolation = extrapolation.keeping_to(directions, objective) if directions.any() else extrapolation
     fitted = FittedNetwork(
         schema=dataset.schema,
         family=family,
@@ -98,7 +102,11 @@ def fit_network(
 
 
 def _encoded(
-    dataset: Dataset, choice: Choice, settings: FitSettings, validation: Dataset | None
+    dataset: Dataset,
+    choice: Choice,
+    settings: FitSettings,
+    validation: Dataset | None,
+    directions: np.ndarray,
 ) -> tuple[Encoder, Task]:
     deadline, exposed = time.monotonic() + settings.seconds, dataset.features.exposure is not None
     if exposed and not choice.first.takes_exposure:
@@ -112,13 +120,26 @@ def _encoded(
     unit = float(dataset.weight.mean())
     rows = rows_of(dataset, torch.zeros(dataset.rows, 0), unit)
     encoder, channels = fit_encoder(
-        dataset, rows, lambda: Objective.of(choice.first, rows, exposed=exposed).scores(rows), settings.seed
+        dataset,
+        rows,
+        lambda: Objective.of(choice.first, rows, exposed=exposed).scores(rows),
+        settings.seed,
+        directions,
     )
     rows = rows._replace(channels=channels)
     size = round(dataset.rows * min(unit, _MOST_REPEATS)) if are_frequencies(dataset.weight) else dataset.rows
     judged = None if validation is None else rows_of(validation, encoder.channels(validation.features), unit)
     return encoder, Task(
-        rows, size, judged, exposed, choice.is_automatic, *fit_basis(encoder, rows), settings, deadline
+        rows,
+        size,
+        judged,
+        exposed,
+        choice.is_automatic,
+        *fit_basis(encoder, rows),
+        settings,
+        deadline,
+        dataset.recurrence,
+        directions[~encoder.is_date] if directions.any() else None,
     )
 
 
@@ -206,7 +227,11 @@ def _balanced(
     """`dataset` is the validation rows if there are any, as the model was calibrated to them."""
     (contender,), rows, balances = trainer.contenders, task.validation or task.rows, []
     parts = [part for part in contender.objective.parts() if has_mean_to_balance(part[0])]
-    raw = fitted.outputs(dataset.features) if parts else torch.empty(0)
+    if not parts:
+        return fitted
+    # The mean target of a label would give a training row its own target, as no new row's does.
+    leaks = task.validation is None and any(own.summaries.size for own in fitted.encoder.levels)
+    raw = fitted.network.predict(rows.channels) if leaks else fitted.outputs(dataset.features)
     held_out = contender.objective.raw(contender.corrected_outputs).transpose(0, 1)
     for objective, outputs, column in parts:
         seen, unseen = (
@@ -216,9 +241,9 @@ def _balanced(
         is_sample = dataset.more is not None or task.validation is not None
         for _ in range(_BALANCING_ROUNDS):  # each is only a first-order step
             if (
-                balance := Imbalance(objective, seen, float(is_sample)).correction(
-                    unseen, most_cost / _BALANCING_ROUNDS
-                )
+                balance := Imbalance(
+                    objective, seen, float(is_sample), banded=task.monotone is None
+                ).correction(unseen, most_cost / _BALANCING_ROUNDS)
             ) is None:
                 break
             balances.append(balance.within(outputs, fitted.family.n_outputs))

@@ -5,7 +5,7 @@ import functools
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -48,6 +48,7 @@ class FitSettings:
     progress: Progress
     team: Team
     checkpoint: Checkpoint | None
+    monotone: Any = None  # the estimator's argument
     cell: float = 0.0  # over which to spread the target of a family that was chosen earlier
     is_backtest: bool = False  # a smaller fit, with no fallback and no backtest of its own
 
@@ -65,6 +66,8 @@ class Task:
     gates: Tensor
     settings: FitSettings
     deadline: float
+    recurrence: float  # as a dataset's
+    monotone: np.ndarray | None  # the direction of each of the first channels, if any has one
 
     def deadline_for(self, share: float) -> float:
         return time.monotonic() + (self.deadline - time.monotonic()) * share
@@ -138,12 +141,11 @@ def _trainer(
     task: Task, rows: Rows, objectives: list[Objective], plan: TrainingPlan, team: Team, share: float = 1.0
 ) -> Trainer:
     outputs, basis, seed = sum(len(own.start) for own in objectives), task.basis, task.settings.seed
-    network = Ensemble(
-        Shape(plan.members, plan.width, plan.depth, basis.size, basis.indicators, len(task.gates), outputs)
-    )
+    sizes = (plan.members, plan.width, plan.depth, basis.size, basis.indicators, len(task.gates), outputs)
+    network = Ensemble(Shape(*sizes, monotone=task.monotone is not None))
     network.initialize(basis, task.gates, torch.Generator().manual_seed(seed))
-    holdout = Holdout(rows, task.validation, plan.members, outputs, seed)
-    return Trainer(network, objectives, holdout, plan, task.settings.device, team, share)
+    holdout = Holdout(rows, task.validation, plan.members, outputs, seed, task.recurrence)
+    return Trainer(network, objectives, holdout, plan, task.settings.device, team, share, task.monotone)
 
 
 def train(task: Task, objective: Objective, more: Iterator[Rows] | None) -> tuple[Trainer, Rows]:
@@ -190,7 +192,9 @@ def train_fallback(task: Task, main: Trainer, rows: Rows, unknowns: Unknowns) ->
     )
     holdout = Holdout(cast(Rows, judged), validation, plan.members, start.shape.outputs, settings.seed)
     network = start.with_flags(rows.channels.shape[1], len(chances), generator)
-    trainer = Trainer(network, [contender.objective], holdout, plan, settings.device, Team())
+    trainer = Trainer(
+        network, [contender.objective], holdout, plan, settings.device, Team(), monotone=task.monotone
+    )
     progress = functools.partial(settings.progress, "Training for empty cells")
     trainer.run(
         Hiding(InMemory(rows), unknowns, chances),

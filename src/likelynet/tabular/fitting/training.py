@@ -7,12 +7,15 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from likelynet.kernels import runs_fused
 from likelynet.models.team import Team
+from likelynet.tabular.fitting.dropout import Dropout
 from likelynet.tabular.fitting.holdout import Assessment, Holdout
+from likelynet.tabular.fitting.monotone import Signs
 from likelynet.tabular.fitting.objective import Objective
 from likelynet.tabular.fitting.optimizer import Optimizer
 from likelynet.tabular.fitting.plan import TrainingPlan
@@ -21,6 +24,7 @@ from likelynet.tabular.fitting.rows import Rows, RowSupply
 from likelynet.tabular.network import Ensemble
 
 _HOPELESS = 0.25  # nats behind the leader, at which a rival family stops being trained
+_NEGLIGIBLE = 1e-10  # a smaller gradient leads to subnormal numbers, which make a product 20 times as slow
 
 
 @dataclass(eq=False)
@@ -56,10 +60,18 @@ class Trainer:
         device: torch.device,
         team: Team,
         share: float = 1.0,
+        monotone: np.ndarray | None = None,
     ) -> None:
-        """`share` is this process's rows, as a multiple of the average process's."""
+        """`share` is this process's rows, as a multiple of the average process's.
+
+        `monotone` is the direction of each of the first channels, for a network of that kind.
+        """
         self.network, self.holdout, self.plan, self.device = network.to(device), holdout, plan, device
-        self.averaged, self.optimizer = copy.deepcopy(network), Optimizer(network, plan)
+        signs = None if monotone is None else Signs(network, monotone, [own.family for own in objectives])
+        if signs:
+            signs.start()
+        self.averaged, self.optimizer = copy.deepcopy(network), Optimizer(network, plan, signs)
+        self.dropout = Dropout(plan, device, holdout.seed + team.rank)
         for parameter, average in zip(self.averaged.parameters(), self.optimizer.averages, strict=True):
             parameter.data = average
         self.best = copy.deepcopy(network)
@@ -87,6 +99,7 @@ class Trainer:
         batches = self._batches(source, seed + self.step + self.team.rank * self.plan.steps)
         if not self.history:
             self.check()
+        self._adapt_dropout()
         checkpoints = {
             round(self.plan.steps * (k / self.plan.checks) ** 1.5) for k in range(self.plan.checks + 1)
         }
@@ -100,10 +113,15 @@ class Trainer:
             )
             if late or is_check:
                 self.check()
+                self._adapt_dropout()
                 if late or self.team.agree(self.has_overfitted()):
                     break
             if self.step % 10 == 0:
                 progress(self.step / self.plan.steps)
+
+    def _adapt_dropout(self) -> None:
+        leader = self.leader
+        self.dropout.adapt(self.holdout.unexplained(leader.objective, leader.corrected_outputs))
 
     def refine_correction(self) -> None:
         """After training, for the one family that is kept."""
@@ -126,6 +144,8 @@ class Trainer:
                 correction.slope * objective.gain,
                 objective.start + correction.offset * objective.gain,
             )
+            if network.shape.monotone:  # a slope below 0 would turn the effects round
+                slope = slope.clamp(min=0)
             network.weights[-1].mul_(slope.unsqueeze(-1))
             network.biases[-1].mul_(slope.unsqueeze(-1)).add_(shift.unsqueeze(-1))
         network.limits.copy_(objective.limits.nan_to_num())
@@ -143,10 +163,10 @@ class Trainer:
         return Replay(self.advance) if fused else self.advance
 
     def has_overfitted(self) -> bool:
-        return self.step > max(1.6 * self.leader.step + 0.15 * self.plan.steps, self.plan.earliest_stop)
+        return self.step > max(1.6 * self.leader.step + self.plan.patience, self.plan.earliest_stop)
 
     def _batches(self, source: RowSupply, seed: int) -> Iterator[list[Tensor]]:
-        """Channels, each member's weights, exposure, and then each family's target."""
+        """Channels, each member's weights, exposure, dropout's masks, and then each family's target."""
         generator, size = (
             torch.Generator(self.device).manual_seed(seed),
             -(-self.plan.batch // self.team.count),
@@ -165,14 +185,15 @@ class Trainer:
             parts = [rows.channels, self._member_weights(rows), rows.exposure, *targets]
             # The last batch of a piece overlaps the one before, so that all have one size.
             for stop in range(size, rows.size + size, size):
-                yield [part[max(min(stop, rows.size) - size, 0) : stop] for part in parts]
+                batch = [part[max(min(stop, rows.size) - size, 0) : stop] for part in parts]
+                yield [*batch[:3], self.dropout.masks(len(batch[0])), *batch[3:]]
 
     def _member_weights(self, rows: Rows) -> Tensor:
         return (rows.weight * ((rows.block != self.own_blocks[0]) & (rows.block != self.own_blocks[1]))).T
 
     def advance(self, batch: list[Tensor]) -> None:
-        channels, weight, exposure, *targets = batch
-        outputs, weight = self.forward(channels), weight.T.contiguous()
+        channels, weight, exposure, masks, *targets = batch
+        outputs, weight = self.forward(channels, masks=masks), weight.T.contiguous()
         with torch.no_grad():
             gradient = torch.zeros_like(outputs)  # rows run along memory, as the sizes below are over rows
             for contender, objective in self.training:
@@ -187,25 +208,26 @@ class Trainer:
             allowed = torch.minimum(size, 2 * self.usual_size)
             self.usual_size.lerp_(allowed, 0.05)
             gradient.mul_(self.share * allowed / size)
-        outputs.backward(gradient)
+        outputs.backward(torch.nn.functional.hardshrink(gradient, _NEGLIGIBLE))
         self.optimizer.step()
 
     def check(self) -> None:
         outputs, seen = self.holdout.outputs(self.averaged), None
-        if len(self.contenders) > 1:
+        has_rivals = len(self.contenders) > 1
+        if has_rivals or self.holdout.recurrence:
             with torch.no_grad():
                 seen = self.averaged(self.holdout.seen.channels.to(self.device)).cpu()
         for contender, _ in self.training:
             own = outputs[..., contender.columns].contiguous()
             contender.latest = assessment = self.holdout.assess(
-                contender.objective, own, contender.latest, spread=len(self.contenders) > 1
+                contender.objective, own, contender.latest, None if has_rivals else seen, spread=has_rivals
             )
-            if contender.assessment is None or assessment.penalised < contender.assessment.penalised:
+            if contender.assessment is None or assessment.expected < contender.assessment.expected:
                 contender.step, contender.assessment, contender.outputs = self.step, assessment, own
-                if seen is None:
-                    self.best.load_state_dict(self.averaged.state_dict())
-                else:
+                if has_rivals and seen is not None:
                     contender.seen_outputs = seen[..., contender.columns]
+                else:
+                    self.best.load_state_dict(self.averaged.state_dict())
         loss, weight = self.loss_sums.tolist()
         self.loss_sums.zero_()
         losses = (loss / weight if weight else math.nan, assessment.loss, assessment.corrected)

@@ -18,7 +18,8 @@ _DETAIL_ROWS, _MOST_DETAILED, _FINEST, _ROWS_A_RAMP = 5000, 32, 128, 5
 # Finer ramps must explain this much more of the target, by this many standard errors.
 _DETAIL_SHARE, _DETAIL_ERRORS = 0.04, 6.0
 _MONTHS = 12
-_RAMP_GATE = 0.6  # ramps start quieter than lines, as they fit noise more easily
+_CONTRAST_GATE = 0.4  # most contrasts are of no use, and a gate that is needed soon opens
+_RAMP_GATE = 0.3  # ramps start quieter than lines, as they fit noise more easily
 
 
 class _Input(NamedTuple):
@@ -86,6 +87,15 @@ def _ramps_needed(values: np.ndarray, target: np.ndarray, usual: int) -> int:
     return best
 
 
+def _edges(values: np.ndarray, weight: np.ndarray, ramps: int) -> np.ndarray:
+    """Quantiles, in which no single value takes up several ramps. Most rows may be 0, and the others still matter."""
+    distinct, index = np.unique(values, return_inverse=True)
+    shares = np.bincount(index, weight)
+    for _ in range(4):
+        shares = shares.clip(max=2 * shares.sum() / ramps)
+    return np.unique(weighted_quantiles(distinct, np.linspace(0, 1, ramps + 1), shares))
+
+
 def fit_basis(encoder: Encoder, training: Rows) -> tuple[Basis, Tensor]:
     """The basis, and the value at which each gate starts."""
     channels, weight = training.channels.numpy(), training.weight.double().numpy()
@@ -105,7 +115,7 @@ def fit_basis(encoder: Encoder, training: Rows) -> tuple[Basis, Tensor]:
     numeric = [channel for channel in varying if channel not in encoder.level_channels]
     distinct = evenly(np.unique(training.group.numpy(), return_index=True)[1], _DETAIL_ROWS)
     ranks = stats.rankdata(training.target[distinct, 0].nan_to_num().numpy())
-    usual = int(min(np.clip(1.3 * len(channels) ** (1 / 3), 4, 32), _MOST_RAMPS / max(len(numeric), 1)))
+    usual = int(min(np.clip(0.9 * len(channels) ** (1 / 3), 4, 16), _MOST_RAMPS / max(len(numeric), 1)))
     for channel in numeric:
         values = rows[:, channel].astype(float)
         ramps = (
@@ -120,19 +130,16 @@ def fit_basis(encoder: Encoder, training: Rows) -> tuple[Basis, Tensor]:
             np.average((values - mean) ** 2, weights=weight) ** 0.5, 0.25 * min(np.ptp(values), 1) or 1
         )
         inputs.append(_Input(channel, mean, 1 / deviation, -30, 30, 1, len(gates)))
-        gates.append(1.0)
-        edges = (
-            np.unique(weighted_quantiles(values, np.linspace(0, 1, ramps + 1), weight))
-            if ramps > 2
-            else values[:0]
-        )
+        start = _CONTRAST_GATE if channel in encoder.contrast_channels else 1.0
+        gates.append(start)
+        edges = _edges(values, weight, ramps) if ramps > 2 else values[:0]
         if len(edges) > 2:
             height = 2 / (len(edges) - 1) ** 0.5
             inputs += [
                 _Input(channel, a, 1 / max(b - a, 1e-20), 0, 1, height, len(gates))
                 for a, b in itertools.pairwise(edges)
             ]
-            gates.append(_RAMP_GATE)
+            gates.append(start * _RAMP_GATE)
     basis = Basis(len(inputs), indicators)
     if inputs:
         channel, origin, slope, floor, ceiling, height, gate = torch.tensor(inputs, dtype=torch.float64).T

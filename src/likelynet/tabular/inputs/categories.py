@@ -6,7 +6,7 @@ import numpy as np
 
 from likelynet.data.schema import Column
 
-FOLDS = 10
+FOLDS, _FOLDS_USED = 20, 15
 _FEW_LEVELS = 24
 _FEWEST_ROWS = 8  # for an indicator, in a column of many levels
 
@@ -38,29 +38,47 @@ def needs_summaries(levels: Levels) -> bool:
     return len(levels.summaries) - 1 > min(_FEW_LEVELS, levels.indicators)
 
 
-def summaries(
-    codes: np.ndarray, size: int, scores: np.ndarray, weight: np.ndarray, fold: np.ndarray
-) -> np.ndarray:
-    """Each level's log-frequency and shrunken mean scores, as (FOLDS + 1, size, summaries).
+class Scores(NamedTuple):
+    """Which way each training row's target pulls a model, with mean 0 and variance 1."""
 
-    A training row takes the means that leave its own fold out, or the network would read its target from them.
-    The last table is from all rows. The last level stands for rare and unseen labels, and has no mean.
+    values: np.ndarray  # (rows, scores)
+    weight: np.ndarray
+    fold: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Scores":
+        return Scores(*(part[rows] for part in self))
+
+    def totals(self, codes: np.ndarray, size: int, values: np.ndarray | None = None) -> np.ndarray:
+        """For each code, as (FOLDS + 1, size): for the rows of each fold in turn, and then from all rows.
+
+        A training row's total leaves out its own fold, or the network would read its target from it. It leaves out
+        some others too, or the network would read the target from what is missing.
+        """
+        by_fold = np.bincount(self.fold * size + codes, values, FOLDS * size).reshape(FOLDS, size)
+        used = (np.arange(FOLDS)[:, None] - np.arange(FOLDS) - 1) % FOLDS < _FOLDS_USED
+        return np.vstack([used, np.ones(FOLDS)]) @ by_fold
+
+    def means(self, codes: np.ndarray, size: int) -> np.ndarray:
+        """Shrunken toward 0, as (FOLDS + 1, size, scores)."""
+        mass, tables = self.totals(codes, size, self.weight), []
+        for score in self.values.T:
+            sums = self.totals(codes, size, self.weight * score)
+            # What the codes' means vary beyond their noise is the prior's variance.
+            excess = np.sum(sums[-1] ** 2 / np.maximum(mass[-1], 1e-12)) - np.count_nonzero(mass[-1])
+            signal = excess / max(self.weight.sum() - np.count_nonzero(mass[-1]), 1)
+            tables.append(sums / (mass + 1 / np.clip(signal, 1e-3, 1)))
+        return np.stack(tables, -1)
+
+
+def summaries(codes: np.ndarray, size: int, scores: Scores) -> np.ndarray:
+    """Each level's log-frequency and mean scores, as (FOLDS + 1, size, summaries).
+
+    The last level stands for rare and unseen labels, and has no mean.
     """
-    cells = fold * size + codes
-
-    def totals(values: np.ndarray) -> np.ndarray:
-        by_fold = np.bincount(cells, values, FOLDS * size).reshape(FOLDS, size)
-        return by_fold.sum(0) - np.vstack([by_fold, np.zeros(size)])
-
-    mass = totals(weight)
-    # A level that is wholly within a fold looks there as an unseen one will.
-    is_seen = totals(np.ones(len(codes))) > 0
-    tables = [np.broadcast_to(np.log1p(mass[-1]), mass.shape)]
-    for score in scores.T:
-        sums = totals(weight * score)
-        # Scores have variance 1. What the levels' means vary beyond their noise is the prior's variance.
-        signal = (np.sum(sums[-1] ** 2 / np.maximum(mass[-1], 1e-12)) - size) / weight.sum()
-        tables.append(sums / (mass + 1 / np.clip(signal, 1e-3, 1)))
-    result = (np.stack(tables, -1) * is_seen[..., None]).astype(np.float32)
+    tables = np.insert(
+        scores.means(codes, size), 0, np.log1p(np.bincount(codes, scores.weight, size)), axis=-1
+    )
+    # A level that is in none of the folds used looks as an unseen one will.
+    result = (tables * (scores.totals(codes, size) > 0)[..., None]).astype(np.float32)
     result[:, -1] = 0
     return result

@@ -1,5 +1,6 @@
 """Turn features into one single-precision number per channel, whatever their units."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,9 +13,18 @@ from likelynet.data.dataset import Dataset, Features
 from likelynet.data.schema import Schema
 from likelynet.numerics.samples import evenly, weighted_quantiles
 from likelynet.tabular.fitting.rows import Rows
-from likelynet.tabular.inputs.categories import FOLDS, Levels, needs_summaries, ranked_levels, summaries
+from likelynet.tabular.inputs.categories import (
+    FOLDS,
+    Levels,
+    Scores,
+    needs_summaries,
+    ranked_levels,
+    summaries,
+)
+from likelynet.tabular.inputs.contrasts import Contrasts, fit_contrasts
+from likelynet.tabular.inputs.pairs import Pairs, fit_pairs
 
-QUANTILE_ROWS = 50_000
+QUANTILE_ROWS, _CONTRAST_ROWS = 50_000, 10_000
 _LINEAR_RANGE = 3.0  # robust deviations; past them a value grows only as its logarithm
 _MOST_INDICATORS = 256  # over all columns, beyond a few for each
 _CACHE_CELLS = 2**17
@@ -25,7 +35,7 @@ _NEW_YEAR = -15.0
 
 @dataclass(frozen=True)
 class Encoder:
-    """The channels are: numbers and dates' parts; flags for missing ones; labels' levels; their summaries."""
+    """The channels are: numbers and dates' parts; flags for missing ones; levels; summaries; pairs; contrasts."""
 
     is_date: np.ndarray  # for each of the schema's numeric columns
     centre: np.ndarray
@@ -33,6 +43,8 @@ class Encoder:
     flagged: np.ndarray  # the numbers and parts that were missing in some training row
     levels: list[Levels]
     new_year: float = 0.0  # the day, counting from 1 January, on which the part of the year starts again
+    pairs: Pairs | None = None
+    contrasts: Contrasts | None = None
 
     @property
     def level_channels(self) -> range:
@@ -40,8 +52,14 @@ class Encoder:
         return range(start, start + len(self.levels))
 
     @property
+    def contrast_channels(self) -> range:
+        return range(
+            self.n_channels - (0 if self.contrasts is None else len(self.contrasts.owners)), self.n_channels
+        )
+
+    @property
     def n_channels(self) -> int:
-        return self.level_channels.stop + sum(own.summaries.shape[1] for own in self.levels)
+        return len(self.owners)
 
     def suits(self, schema: Schema) -> bool:
         parts = with_date_parts(torch.zeros(1, len(schema.numeric)), self.is_date, 0).shape[1:]
@@ -83,7 +101,8 @@ class Encoder:
         parts = []
         if len(centre):
             numbers = with_date_parts(numbers, self.is_date, self.new_year)
-            z = ((numbers - centre) / spread).float().nan_to_num(0.0)
+            standardised = ((numbers - centre) / spread).float()
+            z = standardised.nan_to_num(0.0)
             inner = z.clamp(-_LINEAR_RANGE, _LINEAR_RANGE)
             parts.append(inner.addcmul(z.sign(), (z - inner).abs().log1p()))
         if len(flagged):
@@ -92,6 +111,10 @@ class Encoder:
             parts.append(
                 torch.nn.functional.embedding(codes + starts, table).flatten(1).index_select(1, picks)
             )
+        if self.pairs is not None:
+            parts.append(self.pairs(parts[-1][:, : len(self.levels)]))
+        if self.contrasts is not None:
+            parts.append(self.contrasts(standardised))
         return torch.cat(parts, 1) if len(parts) > 1 else parts[0] if parts else numbers.float()
 
     def channels(self, features: Features) -> Tensor:
@@ -105,7 +128,19 @@ class Encoder:
         summarised = (
             labelled.repeat([own.summaries.shape[1] for own in self.levels]) if self.levels else labelled
         )
-        return np.concatenate([parts, parts[self.flagged], labelled, summarised])
+        paired = labelled[:0] if self.pairs is None else labelled[self.pairs.columns[0]]
+        contrasted = parts[:0] if self.contrasts is None else parts[self.contrasts.owners]
+        return np.concatenate([parts, parts[self.flagged], labelled, summarised, paired, contrasted])
+
+    def dependents(self, columns: list[int]) -> np.ndarray:
+        """(columns, channels): whether a channel is unknown when that column is. They count as in `owners`."""
+        found, stop = np.equal.outer(columns, self.owners), self.contrast_channels.start
+        if self.contrasts is not None:
+            found[np.isin(columns, self.owners[self.contrasts.channels]), stop:] = True
+        if self.pairs is not None:
+            second = len(self.is_date) + self.pairs.columns[1]
+            found[:, stop - len(second) : stop] |= np.equal.outer(columns, second)
+        return found
 
     @property
     def season_channels(self) -> list[int]:
@@ -147,10 +182,13 @@ def with_date_parts(numbers: Tensor, is_date: np.ndarray, new_year: float) -> Te
 
 
 def fit_encoder(
-    dataset: Dataset, rows: Rows, scores: Callable[[], np.ndarray], seed: int
+    dataset: Dataset, rows: Rows, pulls: Callable[[], np.ndarray], seed: int, monotone: np.ndarray
 ) -> tuple[Encoder, Tensor]:
-    """The encoder, and the training rows' channels. `scores` gives the way that each row's target pulls a model."""
-    schema, features, scores = dataset.schema, dataset.features, functools.cache(scores)
+    """The encoder, and the training rows' channels.
+
+    `pulls` gives the values of `Scores`. A numeric column with a `monotone` direction is in no contrast.
+    """
+    schema, features = dataset.schema, dataset.features
     weight, groups = rows.weight.double().numpy(), rows.group.numpy()
     is_date = np.array([column.kind == "date" for column in schema.numeric], bool)
     numbers = with_date_parts(torch.from_numpy(features.numbers), is_date, _NEW_YEAR).numpy()
@@ -159,18 +197,30 @@ def fit_encoder(
     count = len(schema.labelled)
     most = max(8, _MOST_INDICATORS // max(count, 1), 24 * (count <= 64))
     fold = np.random.default_rng(seed).integers(FOLDS, size=groups.max() + 1)[groups]
-    levels, out_of_fold = [], []
+    scores, levels, out_of_fold = functools.cache(lambda: Scores(pulls(), weight, fold)), [], []
     for column, codes in zip(schema.labelled, features.codes.T, strict=True):
         if needs_summaries(own := ranked_levels(column, codes, weight, most)):
-            tables = summaries(own.of_code[codes], len(own.summaries), scores(), weight, fold)
+            tables = summaries(own.of_code[codes], len(own.summaries), scores())
             own = own._replace(summaries=tables[-1].copy())
             out_of_fold.append(tables[fold, own.of_code[codes]])
         levels.append(own)
     centre, spread = np.array(scales).reshape(-1, 2).T.copy()
     encoder = Encoder(is_date, centre, spread, np.flatnonzero(np.isnan(numbers).any(0)), levels, _NEW_YEAR)
+    if out_of_fold and count > 1:
+        ranks = np.column_stack(
+            [own.of_code[codes] for own, codes in zip(levels, features.codes.T, strict=True)]
+        )
+        if paired := fit_pairs(levels, ranks, scores()):
+            encoder = dataclasses.replace(encoder, pairs=paired[0])
+            out_of_fold.append(paired[1])
+    some = evenly(sample, _CONTRAST_ROWS)
+    standardised = ((torch.from_numpy(numbers[some] - centre) / torch.from_numpy(spread)).float()).numpy()
+    contrasts = fit_contrasts(standardised, weight[some], np.flatnonzero(monotone[~is_date] == 0))
+    encoder = dataclasses.replace(encoder, contrasts=contrasts)
     channels = encoder.channels(features)
     if out_of_fold:
-        channels[:, encoder.level_channels.stop :] = torch.from_numpy(np.column_stack(out_of_fold))
+        own_folds = torch.from_numpy(np.column_stack(out_of_fold))
+        channels.narrow(1, encoder.level_channels.stop, own_folds.shape[1]).copy_(own_folds)
     return encoder, channels
 
 
