@@ -16,7 +16,7 @@ from likelynet.data.dataset import Dataset
 FEWEST_GROUPS = 3
 _BY_CHANCE = 0.1  # of a row's twins; columns that depend on each other give more twins than independent ones
 _COMMON_TARGET = 0.05
-_MOST_RECURRENCE = 0.25  # the copies may be a mistake, so rows unlike any seen must stay the main concern
+_MOST_RECURRENCE = 0.5  # the copies may be a mistake, so they never count for more than other rows
 _MOST_WRITTEN_OUT = 50_000  # rows; past this, each stands for several
 
 
@@ -49,7 +49,7 @@ def with_copies_grouped(dataset: Dataset) -> Dataset:
         return dataset
     # Where some rows recur and others do not, new rows will too. Where nearly all do, the table was copied.
     copied = np.mean((np.bincount(identity)[identity] > 1) & ~is_separate) * (dataset.groups is None)
-    recurrence = float(min(copied, 1 - copied, _MOST_RECURRENCE))
+    recurrence = float(min(copied, 2 * (1 - copied), _MOST_RECURRENCE))
     repeats = np.where(is_separate & (dataset.groups is None), stands_for, 1)
     repeats = np.ceil(repeats * min(1, max(_MOST_WRITTEN_OUT, 2 * dataset.rows) / repeats.sum())).astype(int)
     if repeats.max() > 1:

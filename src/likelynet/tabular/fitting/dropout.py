@@ -8,8 +8,6 @@ from torch import Tensor
 
 from likelynet.tabular.fitting.plan import TrainingPlan
 
-# Dropping a share p of 100 units adds about p / 100 of the signal's variance: at this rate, 2% of the noise's.
-_RATE_FOR_NOISE = 2.0
 _SMALL_PRODUCT = 1_000_000  # multiplications; starting a product in 16 bits takes as long as so many in 32
 _FINEST_FOR_16_BITS = 0.0025  # a share of the variance; their rounding is then a tenth of the noise
 
@@ -39,13 +37,14 @@ class Dropout:
         self.draws = torch.rand(size, generator=torch.Generator().manual_seed(seed)).to(device)
         self.adapt(1.0)
 
-    def adapt(self, unexplained: float) -> None:
-        """To the share of the target's variance that the model leaves."""
+    def adapt(self, unexplained: float, recurrence: float = 0.0) -> None:
+        """To the share of the target's variance that the model leaves. Rows that will recur are worth remembering."""
         plan = self.plan
         rate, work = (
-            min(plan.dropout, _RATE_FOR_NOISE * unexplained),
+            min(plan.dropout * unexplained, plan.most_dropout),
             plan.members * plan.width**2 * plan.batch,
         )
+        rate *= (1 - recurrence) ** 4
         dtype = quickest_type(self.draws.device, work) if unexplained > _FINEST_FOR_16_BITS else torch.float32
         scale = torch.tensor(1 / (1 - rate), dtype=dtype).item()  # as rounded, so that the mean stays 1
         self.kept = (self.draws * scale < 1).to(dtype) * scale

@@ -51,6 +51,15 @@ class Assessment(NamedTuple):
     expected: float  # of all the members together, on new rows: what checkpoints are compared on
 
 
+class Outlook(NamedTuple):
+    """How new rows will differ from held-out ones."""
+
+    recurrence: float = 0.0  # the share of them that will be copies of training rows
+    # Whether a held-out row's target is in other rows' label means. A network that is trained for long enough
+    # finds a trace of it there, so late gains on held-out rows are not to be trusted.
+    leaks: bool = False
+
+
 class Holdout:
     def __init__(
         self,
@@ -59,13 +68,10 @@ class Holdout:
         members: int,
         outputs: int,
         seed: int,
-        recurrence: float = 0.0,
+        outlook: Outlook,
     ) -> None:
-        """Every member judges every validation row. Without those, block k is judged by members k and k − 1.
-
-        `recurrence` is the share of new rows that are expected to be copies of training rows.
-        """
-        self.seed, self.members, self.recurrence = seed, members, 0.0 if validation else recurrence
+        """Every member judges every validation row. Without those, block k is judged by members k and k − 1."""
+        self.seed, self.members, self.outlook = seed, members, Outlook() if validation else outlook
         generator, rows, unseen_by_all = (
             torch.Generator().manual_seed(seed),
             validation or training,
@@ -127,7 +133,7 @@ class Holdout:
         correction, expected = fit.correction(point), value
         if previous is None:  # the constant, which the best of many checks would often beat by chance
             expected -= _CHANCE_GAIN * fit.prior / _PRIOR_ROWS * (not spread)
-        elif not spread:
+        elif not spread and not self.outlook.leaks:
             # What two members gain over one falls as 1 / members does, so more members will bear longer training.
             losses = objective.losses(correction.apply(outputs), fit.target, fit.exposure, None)[0]
             gains = (losses.mean(0) - _mixed(losses)).nan_to_num(0.0).clamp(0, _MOST_GAINED)
@@ -135,7 +141,9 @@ class Holdout:
         if seen is not None:
             target = objective.target(self.seen.target)
             losses = _mixed(objective.losses(correction.apply(seen), target, self.seen.exposure, None)[0])
-            expected += self.recurrence * (np.average(losses, weights=self.seen.weight).item() - expected)
+            expected += self.outlook.recurrence * (
+                np.average(losses, weights=self.seen.weight).item() - expected
+            )
         corrected = float(value - fit.prior * point @ point)
         return Assessment(plain, corrected, value, correction, point, curvature, expected)
 

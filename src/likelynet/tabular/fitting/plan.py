@@ -22,7 +22,8 @@ class TrainingPlan:
     blocks: int  # the rows are dealt into so many blocks, and each member holds two out
     checks: int  # of the held-out loss, if training runs to the end
     rate: float
-    dropout: float  # at most; a target with little noise gets less
+    dropout: float  # as a multiple of the share of the target's variance that is noise
+    most_dropout: float
     patience: int = 0  # steps to go on for, beyond a share of those that the best network so far took
     earliest_stop: int = 0  # no row has been seen twice by then, so nothing can have overfitted
 
@@ -30,19 +31,27 @@ class TrainingPlan:
     def of(preset: str, rows: int) -> "TrainingPlan":
         size = max(rows / 2000, 1)
         batch = min(2 ** round(math.log2(256 * size**0.25)), 2048)
-        # Large tables get four passes, and the very largest little more than one.
-        steps = max(700 * size**0.33 * min(rows / 600, 1) ** 0.25, min(4 * rows, 4e6 + rows) / batch)
+        steps = 700 * min(rows / 600, 1) ** 0.25 * (size * min(size, 15)) ** 0.25
+        # Large tables get four passes at least, and the very largest little more than one.
+        steps = max(steps, min(4 * rows, 4e6 + rows) / batch)
         # Prediction has to stay quick, so wider members are also fewer.
         members, width = next((members, width) for most, members, width in _SIZES if rows < most)
+        dropout = min(12_000 / rows, 1.5)  # more rows leave less to overfit
         plan = TrainingPlan(
-            members, width, 3, batch, round(steps), 0, 16, 0.015 if rows < 500 else 0.025, 0.18
+            members, width, 3, batch, round(steps), 0, 16, 0.015 if rows < 500 else 0.025, dropout, 0.4
         )
         if preset == "fast":
-            smaller = {"members": 3, "width": min(width, 64), "steps": round(steps / 4)}
-            plan = replace(plan, **smaller, checks=6, rate=1.3 * plan.rate, dropout=0.07)
+            smaller = {
+                "members": 3,
+                "width": min(width, 64),
+                "steps": round(steps / 4 / min(size, 15) ** 0.17),
+            }
+            plan = replace(plan, **smaller, checks=6, rate=1.3 * plan.rate, most_dropout=0.12)
         if preset == "best":
-            larger = {"members": 12, "width": 2 * width, "steps": round(steps * 4)}
-            plan = replace(plan, **larger, checks=40, rate=0.6 * plan.rate, dropout=0.25)
+            larger = {"members": 16 if rows < 10_000 else 8, "width": 2 * width, "steps": round(steps * 3)}
+            plan = replace(
+                plan, **larger, checks=40, rate=0.6 * plan.rate, dropout=2.5 * dropout, most_dropout=0.5
+            )
         return replace(
             plan,
             blocks=max(plan.members, 16 if rows >= 1000 else 12, rows // 1500),

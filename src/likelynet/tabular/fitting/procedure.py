@@ -23,6 +23,7 @@ from likelynet.tabular.adjustments.fallback import find_unknowns
 from likelynet.tabular.fitted import FittedNetwork
 from likelynet.tabular.fitting.backtest import with_backtest
 from likelynet.tabular.fitting.held_out import held_out_scores
+from likelynet.tabular.fitting.holdout import Outlook
 from likelynet.tabular.fitting.monotone import column_directions, monotone_choice
 from likelynet.tabular.fitting.objective import Objective, has_own_constants
 from likelynet.tabular.fitting.rows import Rows, rows_of
@@ -138,7 +139,7 @@ def _encoded(
         *fit_basis(encoder, rows),
         settings,
         deadline,
-        dataset.recurrence,
+        Outlook(dataset.recurrence, leaks=any(own.summaries.size for own in encoder.levels)),
         directions[~encoder.is_date] if directions.any() else None,
     )
 
@@ -230,8 +231,11 @@ def _balanced(
     if not parts:
         return fitted
     # The mean target of a label would give a training row its own target, as no new row's does.
-    leaks = task.validation is None and any(own.summaries.size for own in fitted.encoder.levels)
-    raw = fitted.network.predict(rows.channels) if leaks else fitted.outputs(dataset.features)
+    raw = (
+        fitted.network.predict(rows.channels)
+        if trainer.holdout.outlook.leaks
+        else fitted.outputs(dataset.features)
+    )
     held_out = contender.objective.raw(contender.corrected_outputs).transpose(0, 1)
     for objective, outputs, column in parts:
         seen, unseen = (

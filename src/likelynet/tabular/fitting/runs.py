@@ -25,7 +25,7 @@ from likelynet.tabular.adjustments.fallback import (
     with_hidden_cells,
 )
 from likelynet.tabular.fitting.checkpoint import Checkpoint
-from likelynet.tabular.fitting.holdout import Holdout
+from likelynet.tabular.fitting.holdout import Holdout, Outlook
 from likelynet.tabular.fitting.objective import Objective
 from likelynet.tabular.fitting.plan import TrainingPlan
 from likelynet.tabular.fitting.rows import InMemory, Rows, deal
@@ -66,7 +66,7 @@ class Task:
     gates: Tensor
     settings: FitSettings
     deadline: float
-    recurrence: float  # as a dataset's
+    outlook: Outlook
     monotone: np.ndarray | None  # the direction of each of the first channels, if any has one
 
     def deadline_for(self, share: float) -> float:
@@ -144,7 +144,7 @@ def _trainer(
     sizes = (plan.members, plan.width, plan.depth, basis.size, basis.indicators, len(task.gates), outputs)
     network = Ensemble(Shape(*sizes, monotone=task.monotone is not None))
     network.initialize(basis, task.gates, torch.Generator().manual_seed(seed))
-    holdout = Holdout(rows, task.validation, plan.members, outputs, seed, task.recurrence)
+    holdout = Holdout(rows, task.validation, plan.members, outputs, seed, task.outlook)
     return Trainer(network, objectives, holdout, plan, task.settings.device, team, share, task.monotone)
 
 
@@ -190,7 +190,14 @@ def train_fallback(task: Task, main: Trainer, rows: Rows, unknowns: Unknowns) ->
         own and with_hidden_cells(own.repeated(2000), unknowns, chances, generator)
         for own in (rows, task.validation)
     )
-    holdout = Holdout(cast(Rows, judged), validation, plan.members, start.shape.outputs, settings.seed)
+    holdout = Holdout(
+        cast(Rows, judged),
+        validation,
+        plan.members,
+        start.shape.outputs,
+        settings.seed,
+        task.outlook._replace(recurrence=0.0),
+    )
     network = start.with_flags(rows.channels.shape[1], len(chances), generator)
     trainer = Trainer(
         network, [contender.objective], holdout, plan, settings.device, Team(), monotone=task.monotone

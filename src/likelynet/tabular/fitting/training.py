@@ -121,7 +121,10 @@ class Trainer:
 
     def _adapt_dropout(self) -> None:
         leader = self.leader
-        self.dropout.adapt(self.holdout.unexplained(leader.objective, leader.corrected_outputs))
+        self.dropout.adapt(
+            self.holdout.unexplained(leader.objective, leader.corrected_outputs),
+            self.holdout.outlook.recurrence,
+        )
 
     def refine_correction(self) -> None:
         """After training, for the one family that is kept."""
@@ -214,7 +217,7 @@ class Trainer:
     def check(self) -> None:
         outputs, seen = self.holdout.outputs(self.averaged), None
         has_rivals = len(self.contenders) > 1
-        if has_rivals or self.holdout.recurrence:
+        if has_rivals or self.holdout.outlook.recurrence:
             with torch.no_grad():
                 seen = self.averaged(self.holdout.seen.channels.to(self.device)).cpu()
         for contender, _ in self.training:

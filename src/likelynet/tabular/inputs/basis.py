@@ -18,7 +18,7 @@ _DETAIL_ROWS, _MOST_DETAILED, _FINEST, _ROWS_A_RAMP = 5000, 32, 128, 5
 # Finer ramps must explain this much more of the target, by this many standard errors.
 _DETAIL_SHARE, _DETAIL_ERRORS = 0.04, 6.0
 _MONTHS = 12
-_CONTRAST_GATE = 0.4  # most contrasts are of no use, and a gate that is needed soon opens
+_CONTRAST_GATE = 0.5  # most contrasts are of no use, and a gate that is needed soon opens
 _RAMP_GATE = 0.3  # ramps start quieter than lines, as they fit noise more easily
 
 

@@ -211,7 +211,14 @@ def fit_encoder(
             [own.of_code[codes] for own, codes in zip(levels, features.codes.T, strict=True)]
         )
         if paired := fit_pairs(levels, ranks, scores()):
-            encoder = dataclasses.replace(encoder, pairs=paired[0])
+            # Indicators would cover few of such a column's labels, and let the network memorise their pairs.
+            levels = [
+                own._replace(indicators=0)
+                if k in paired[0].columns and len(own.summaries) > 2 * most
+                else own
+                for k, own in enumerate(levels)
+            ]
+            encoder = dataclasses.replace(encoder, levels=levels, pairs=paired[0])
             out_of_fold.append(paired[1])
     some = evenly(sample, _CONTRAST_ROWS)
     standardised = ((torch.from_numpy(numbers[some] - centre) / torch.from_numpy(spread)).float()).numpy()
