@@ -1,6 +1,8 @@
-"""On simulated tables: `auto` beside the model told the true family, and small tables beside a linear model."""
+"""On simulated tables: `auto` beside the true family, small tables beside a linear model, the cost of a true
+monotone constraint, and noise of odd shapes."""
 
 import argparse
+import itertools
 import multiprocessing
 
 import numpy as np
@@ -64,15 +66,66 @@ def against_linear_model(kind, rows, seed):
     return linear[rows:].mean() - ln.nll_scorer(model, X[rows:], y[rows:])
 
 
+# Each rises in the first column and falls in the second.
+MONOTONE_EFFECTS = {
+    "additive": lambda x: 0.5 * x[0] - np.tanh(2 * x[1]) + np.sin(2 * x[2]),
+    "product": lambda x: (np.tanh(x[0]) + 1) * (1 - np.tanh(x[1])) / (1 + x[2] ** 2),
+    "steps": lambda x: 1.0 * (x[0] > 0.5) * (x[2] > 0) - np.maximum(x[1], 0) + 0.3 * x[3],
+}
+
+
+def cost_of_monotone(kind, effect, seed):
+    torch.set_num_threads(1)
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(45_000, 6))
+    signal = MONOTONE_EFFECTS[effect](X.T)
+    y = {
+        "real": rng.normal(signal, 0.5 * np.exp(-0.3 * X[:, 0])),
+        "amount": rng.gamma(3, np.exp(signal / 2)),
+        "count": rng.poisson(np.exp(signal / 2)),
+        "binary": rng.logistic(size=len(X)) < 2 * signal,
+    }[kind]
+    model = ln.Classifier if kind == "binary" else ln.Regressor
+    free, kept = (
+        -ln.nll_scorer(model(monotone=own).fit(X[:5000], y[:5000]), X[5000:], y[5000:])
+        for own in (None, {0: 1, 1: -1})
+    )
+    return f"{kind:8}{effect:10} constrained − free {kept - free:+.4f}"
+
+
+ODD_NOISES = {
+    "uniform": lambda rng, rows: rng.uniform(-2, 2, rows),
+    "six peaks": lambda rng, rows: rng.integers(-3, 3, rows) + 0.17 * rng.normal(size=rows),
+    "sawtooth": lambda rng, rows: rng.integers(-2, 1, rows) + rng.triangular(0, 1, 1, rows),
+}
+
+
+def for_odd_noise(name, seed):
+    torch.set_num_threads(1)
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(28_000, 4))
+    y = 0.3 * X[:, 0] + ODD_NOISES[name](rng, len(X))
+    models = [
+        ln.Regressor(family).fit(X[:8000], y[:8000]) for family in ("auto", "spline", "Mixture(normal, 4)")
+    ]
+    scores = [f"{model.family_} {-ln.nll_scorer(model, X[8000:], y[8000:]):.3f}" for model in models]
+    return f"{name:10} auto: {', '.join(scores)}"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["families", "small"])
+    parser.add_argument("part", choices=["families", "small", "monotone", "shapes"])
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     with multiprocessing.get_context("spawn").Pool(options.jobs) as pool:
-        if options.part == "families":
-            print(*pool.starmap(against_true_family, [(name, options.seed) for name in CENTRES], 1), sep="\n")
+        if options.part != "small":
+            measure, *choices = {
+                "families": (against_true_family, CENTRES),
+                "monotone": (cost_of_monotone, ["real", "amount", "count", "binary"], MONOTONE_EFFECTS),
+                "shapes": (for_odd_noise, ODD_NOISES),
+            }[options.part]
+            print(*pool.starmap(measure, itertools.product(*choices, [options.seed]), 1), sep="\n")
             return
         means = []
         for kind in ("normal", "poisson", "binary"):

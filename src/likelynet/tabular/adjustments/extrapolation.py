@@ -64,7 +64,7 @@ class Extrapolation:
         )
         # Where widening moves the mean, it would raise it below a column's range as well as above.
         widens = (signs == 0) | bool(torch.equal(before, after))
-        trends = np.where(self.trends * signs < 0, 0, self.trends)
+        trends = np.where(self.trends * signs * (family.mean_directions[0] or 0) < 0, 0, self.trends)
         return dataclasses.replace(self, trends=trends, widens=widens.astype(float))
 
     def inside(self, channels: Tensor) -> Tensor:

@@ -41,7 +41,7 @@ class Dropout:
         """To the share of the target's variance that the model leaves. Rows that will recur are worth remembering."""
         plan = self.plan
         rate, work = (
-            min(plan.dropout * unexplained, plan.most_dropout),
+            min(plan.dropout * unexplained**2, plan.most_dropout),
             plan.members * plan.width**2 * plan.batch,
         )
         rate *= (1 - recurrence) ** 4

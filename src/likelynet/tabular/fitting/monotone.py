@@ -24,6 +24,8 @@ from likelynet.tabular.network import Ensemble
 _FREEDOMS = {1: (True, False), -1: (False, True), 0: (True, True), None: (False, False)}
 # Eight hidden units. The last two serve the outputs that the mean does not depend on, if there are any.
 _HIDDEN = (1, -1, None, 1, -1, None, 0, 0)
+# A monotone column's ramps cannot fit much noise, and are the easiest way to an S-shaped effect.
+_OPEN_GATE = 1.0
 
 
 def _subject() -> str:
@@ -86,7 +88,9 @@ class Signs:
         kinds = _HIDDEN if 0 in outputs else _HIDDEN[:-2]
         hidden = list(itertools.islice(itertools.cycle(kinds), network.shape.width))
         layers = [inputs, *[hidden] * network.shape.depth, outputs]
-        self.weights = network.weights
+        self.weights, self.gates = network.weights, network.gates
+        self.lowest_gates = torch.zeros_like(self.gates[0])
+        self.lowest_gates[network.basis.gate[[own is not None for own in inputs]]] = _OPEN_GATE
         self.limits = [_limits(*pair).to(network.gates.device) for pair in itertools.pairwise(layers)]
 
     @torch.no_grad()
@@ -105,6 +109,7 @@ class Signs:
     def after_step(self) -> None:
         for weight, (low, high) in zip(self.weights, self.limits, strict=True):
             weight.clamp_(low, high)
+        self.gates.clamp_(min=self.lowest_gates)
 
 
 def _limits(before: Sequence[int | None], after: Sequence[int | None]) -> Tensor:

@@ -22,7 +22,7 @@ class TrainingPlan:
     blocks: int  # the rows are dealt into so many blocks, and each member holds two out
     checks: int  # of the held-out loss, if training runs to the end
     rate: float
-    dropout: float  # as a multiple of the share of the target's variance that is noise
+    dropout: float  # the rate, as a multiple of the squared share of the target's variance that is noise
     most_dropout: float
     patience: int = 0  # steps to go on for, beyond a share of those that the best network so far took
     earliest_stop: int = 0  # no row has been seen twice by then, so nothing can have overfitted
@@ -84,6 +84,10 @@ class TrainingPlan:
             checks=min(self.checks // 2, 5),
             earliest_stop=0,
         )
+
+    def with_fixed_signs(self) -> "TrainingPlan":
+        """A monotone network has few units of each kind, and its constraint already holds it back."""
+        return replace(self, dropout=self.dropout / 4, most_dropout=self.most_dropout / 2)
 
     def for_a_backtest(self) -> "TrainingPlan":
         return replace(self, members=max(self.members // 2, 3), checks=min(self.checks, 8))
