@@ -47,8 +47,9 @@ def run(table, name, seed):
     return arena_rivals.RIVALS[name](table, seed)
 
 
-def warm_up():
+def warm_up(float32):
     """Imports and first calls, which no table should be charged for."""
+    torch.backends.mkldnn.enabled = not float32
     x = np.random.default_rng(0).normal(size=(300, 2))
     ln.Regressor(preset="fast").fit(x, x.sum(1))
 
@@ -79,6 +80,7 @@ def main():
     parser.add_argument("--models", nargs="+", default=["catboost", *PRESETS])
     parser.add_argument("--only", nargs="+")
     parser.add_argument("--recorded", action="store_true", help="only the tables with TabArena's records")
+    parser.add_argument("--float32", action="store_true", help="as on a processor without bfloat16")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--json", help="also write the results to this file")
@@ -87,7 +89,7 @@ def main():
         own for own in read_tables(options.folder, options.only) if own.recorded or not options.recorded
     ]
     results = {}
-    with multiprocessing.get_context("spawn").Pool(options.jobs, warm_up) as pool:
+    with multiprocessing.get_context("spawn").Pool(options.jobs, warm_up, [options.float32]) as pool:
         pending = {
             name: [pool.apply_async(run, (table, name, options.seed)) for table in tables]
             for name in options.models

@@ -48,9 +48,9 @@ class TrainingPlan:
             }
             plan = replace(plan, **smaller, checks=6, rate=1.3 * plan.rate, most_dropout=0.12)
         if preset == "best":
-            larger = {"members": 16 if rows < 10_000 else 8, "width": 2 * width, "steps": round(steps * 3)}
+            larger = {"members": 24, "width": width + 48, "steps": round(steps * 1.25)}
             plan = replace(
-                plan, **larger, checks=40, rate=0.6 * plan.rate, dropout=2.5 * dropout, most_dropout=0.5
+                plan, **larger, checks=24, rate=0.7 * plan.rate, dropout=2 * dropout, most_dropout=0.5
             )
         return replace(
             plan,
