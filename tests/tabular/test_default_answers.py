@@ -297,3 +297,10 @@ def test_every_family_that_a_verdict_advises_is_accepted(name):
 )
 def test_every_candidates_name_builds_it(y):
     assert all(ln.family(family.name) == family for family in candidates.for_target(y).families)
+
+
+def test_a_nearly_exact_target_is_not_blurred_by_dropout_or_rounding():
+    X = np.random.default_rng(0).uniform(-1, 1, (2500, 2))
+    y = X[:, 0] * X[:, 1] + X[:, 0]
+    model = ln.Regressor("fixed_normal").fit(X[:2000], y[:2000])
+    assert np.std(model.predict(X[2000:]) - y[2000:]) < 0.005 * y.std()

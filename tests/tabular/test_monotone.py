@@ -96,6 +96,13 @@ def test_the_command_line_the_saved_model_and_onnx_keep_to_it(tmp_path):
     np.testing.assert_allclose(mean, model.predict(X), atol=1e-4)
 
 
+def test_a_checkpoint_with_other_directions_is_not_resumed(tmp_path):
+    X, checkpoint = features(300)[["up", "down"]], ln.Checkpoint(tmp_path / "checkpoint", seconds=0)
+    for directions, resumes in [({"up": -1}, False), ({"up": 1}, False), ({"up": 1}, True)]:
+        ln.Regressor("normal", "fast", monotone=directions).fit(X, X.sum(axis=1), checkpoint=checkpoint)
+        assert bool(checkpoint.resumed_at) == resumes
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

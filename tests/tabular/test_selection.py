@@ -63,3 +63,10 @@ def test_evaluate_counts_and_names_rows_outside_a_guessed_support():
     assert (scores["nll"], scores["outside_support"]) == (np.inf, 2)
     assert scores["outside_support_examples"] == [{"row": 4, "value": 0}, {"row": 9, "value": -1}]
     assert np.isfinite(scores["nll_inside_support"])
+
+
+def test_noise_that_no_named_family_fits_gets_a_spline():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 2))
+    y = 0.1 * X[:, 0] + rng.integers(-3, 3, len(X)) + 0.17 * rng.normal(size=len(X))
+    assert ln.Regressor(preset="fast").fit(X, y).family_.name == "spline"

@@ -168,7 +168,16 @@ def train(task: Task, objective: Objective, more: Iterator[Rows] | None) -> tupl
         spill.extend([own])
     if checkpoint := settings.checkpoint:
         checkpoint.resume(
-            trainer, [objective.family, plan, settings.seed, digests, *rows, *(task.validation or ())]
+            trainer,
+            [
+                objective.family,
+                plan,
+                task.monotone is None or task.monotone.tolist(),
+                settings.seed,
+                digests,
+                *rows,
+                *(task.validation or ()),
+            ],
         )
 
     def after_steps(done: float) -> None:
