@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 PRESETS = ("fast", "default", "best")
+_CHANNELS_TO_MEMORISE = 10
 _SIZES = (
     (500, 8, 32),
     (3000, 6, 48),
@@ -84,6 +85,11 @@ class TrainingPlan:
             checks=min(self.checks // 2, 5),
             earliest_stop=0,
         )
+
+    def for_channels(self, count: int) -> "TrainingPlan":
+        """A network can only memorise rows by combinations of many features. With few, dropout would only blur."""
+        share = min(count / _CHANNELS_TO_MEMORISE, 1) ** 2
+        return replace(self, dropout=share * self.dropout, most_dropout=share * self.most_dropout)
 
     def with_fixed_signs(self) -> "TrainingPlan":
         """A monotone network has few units of each kind, and its constraint already holds it back."""

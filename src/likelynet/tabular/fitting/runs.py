@@ -141,6 +141,7 @@ def _trainer(
     task: Task, rows: Rows, objectives: list[Objective], plan: TrainingPlan, team: Team, share: float = 1.0
 ) -> Trainer:
     outputs, basis, seed = sum(len(own.start) for own in objectives), task.basis, task.settings.seed
+    plan = plan.for_channels(len(basis.channel.unique()))
     plan = plan if task.monotone is None else plan.with_fixed_signs()
     sizes = (plan.members, plan.width, plan.depth, basis.size, basis.indicators, len(task.gates), outputs)
     network = Ensemble(Shape(*sizes, monotone=task.monotone is not None))

@@ -139,7 +139,8 @@ def fit_basis(encoder: Encoder, training: Rows) -> tuple[Basis, Tensor]:
                 _Input(channel, a, 1 / max(b - a, 1e-20), 0, 1, height, len(gates))
                 for a, b in itertools.pairwise(edges)
             ]
-            gates.append(start * _RAMP_GATE)
+            is_needed = ramps > usual or channel in encoder.season_channels
+            gates.append(1.0 if is_needed else start * _RAMP_GATE)
     basis = Basis(len(inputs), indicators)
     if inputs:
         channel, origin, slope, floor, ceiling, height, gate = torch.tensor(inputs, dtype=torch.float64).T
