@@ -14,9 +14,8 @@ _FINEST_FOR_16_BITS = 0.0025  # a share of the variance; their rounding is then 
 
 @functools.cache
 def _has_16_bit_instructions() -> bool:
-    abilities: dict[str, bool] = getattr(
-        torch.cpu, "get_capabilities", dict
-    )()  # early versions of PyTorch do not say
+    # Early versions of PyTorch do not say.
+    abilities: dict[str, bool] = getattr(torch.cpu, "get_capabilities", dict)()
     return torch.backends.mkldnn.is_available() and any(map(abilities.get, ("avx512_bf16", "amx_bf16")))
 
 
@@ -38,13 +37,11 @@ class Dropout:
         self.adapt(1.0)
 
     def adapt(self, unexplained: float, recurrence: float = 0.0) -> None:
-        """To the share of the target's variance that the model leaves. Rows that will recur are worth remembering."""
+        """To the share of the target's variance that the model leaves, and that of new rows that will be copies."""
         plan = self.plan
-        rate, work = (
-            min(plan.dropout * unexplained**2, plan.most_dropout),
-            plan.members * plan.width**2 * plan.batch,
-        )
-        rate *= (1 - recurrence) ** 4
+        rate = min(plan.dropout * unexplained**2, plan.most_dropout)
+        rate *= (1 - recurrence) ** 4  # rows that will recur are worth remembering
+        work = plan.members * plan.width**2 * plan.batch
         dtype = quickest_type(self.draws.device, work) if unexplained > _FINEST_FOR_16_BITS else torch.float32
         scale = torch.tensor(1 / (1 - rate), dtype=dtype).item()  # as rounded, so that the mean stays 1
         self.kept = (self.draws * scale < 1).to(dtype) * scale

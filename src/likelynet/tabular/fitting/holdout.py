@@ -27,6 +27,7 @@ _LEAST_SPREAD = 0.4  # of a cell; with none, a density could shrink onto values 
 _SOFTEST = 0.05  # the least curvature that a search assumes
 _MOST_LOST = 0.03
 _TRUSTED_ROWS = 200
+_HUGE_LOSS = 1e3
 _CHANCE_GAIN = 1.0  # nats, over all the held-out rows
 _MOST_GAINED = 0.7  # nats on one row; more is one member's wild miss, which a pair has already covered
 
@@ -141,9 +142,8 @@ class Holdout:
         if seen is not None:
             target = objective.target(self.seen.target)
             losses = _mixed(objective.losses(correction.apply(seen), target, self.seen.exposure, None)[0])
-            expected += self.outlook.recurrence * (
-                np.average(losses, weights=self.seen.weight).item() - expected
-            )
+            repeated = np.average(losses.nan_to_num(_HUGE_LOSS, _HUGE_LOSS), weights=self.seen.weight).item()
+            expected += self.outlook.recurrence * (repeated - expected)
         corrected = float(value - fit.prior * point @ point)
         return Assessment(plain, corrected, value, correction, point, curvature, expected)
 

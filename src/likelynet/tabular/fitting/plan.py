@@ -4,13 +4,9 @@ import math
 from dataclasses import dataclass, replace
 
 PRESETS = ("fast", "default", "best")
-_CHANNELS_TO_MEMORISE = 10
-_SIZES = (
-    (500, 8, 32),
-    (3000, 6, 48),
-    (10_000, 8, 64),
-    (math.inf, 6, 80),
-)  # below so many rows: members, width
+_CHANNELS_TO_MEMORISE = 10  # with so many, nearly every row has a combination of its own
+# Below so many rows: the members and their width. Prediction has to stay quick, so wider members are also fewer.
+_SIZES = ((500, 8, 32), (3000, 6, 48), (10_000, 8, 64), (math.inf, 6, 80))
 
 
 @dataclass(frozen=True)
@@ -32,10 +28,10 @@ class TrainingPlan:
     def of(preset: str, rows: int) -> "TrainingPlan":
         size = max(rows / 2000, 1)
         batch = min(2 ** round(math.log2(256 * size**0.25)), 2048)
+        # As the square root of the rows from 2,000 to 30,000, and as the fourth root on either side.
         steps = 700 * min(rows / 600, 1) ** 0.25 * (size * min(size, 15)) ** 0.25
         # Large tables get four passes at least, and the very largest little more than one.
         steps = max(steps, min(4 * rows, 4e6 + rows) / batch)
-        # Prediction has to stay quick, so wider members are also fewer.
         members, width = next((members, width) for most, members, width in _SIZES if rows < most)
         dropout = min(12_000 / rows, 1.5)  # more rows leave less to overfit
         plan = TrainingPlan(

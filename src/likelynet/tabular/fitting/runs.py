@@ -168,18 +168,8 @@ def train(task: Task, objective: Objective, more: Iterator[Rows] | None) -> tupl
     if spill is not None:
         spill.extend([own])
     if checkpoint := settings.checkpoint:
-        checkpoint.resume(
-            trainer,
-            [
-                objective.family,
-                plan,
-                task.monotone is None or task.monotone.tolist(),
-                settings.seed,
-                digests,
-                *rows,
-                *(task.validation or ()),
-            ],
-        )
+        identity = [objective.family, plan, settings.seed, settings.monotone, digests]
+        checkpoint.resume(trainer, [*identity, *rows, *(task.validation or ())])
 
     def after_steps(done: float) -> None:
         settings.progress("Training", done)

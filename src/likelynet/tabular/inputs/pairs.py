@@ -21,6 +21,7 @@ _TESTED_ROWS = 30_000
 _CLEAR, _LIKELY = 4.5, 0.0
 _PRIOR_ROWS = 1.5  # a mean is shrunk little, as the network shrinks it further
 _FEWEST_ROWS = 2  # the mean of one row would be that row's target, which a model file must not hold
+_MOST_KEYS = 500_000  # the commonest; their table then takes 64 MB
 _SLOTS_A_KEY = 8  # one pair of labels in 16, the rarer of two, then finds its slot taken
 
 
@@ -30,7 +31,7 @@ class Pairs:
 
     columns: np.ndarray  # (2, channels), among the labelled columns
     stride: int
-    keys: np.ndarray  # no two have the same remainder by `slots`
+    keys: np.ndarray  # from the rarest to the commonest
     means: np.ndarray
 
     @functools.cached_property
@@ -51,9 +52,9 @@ class Pairs:
         found = torch.nn.functional.embedding((keys % len(self._table)).long(), self._table)
         return torch.where(found[..., 0] == keys, found[..., 1], 0.0).float()
 
-    def is_lost(self) -> np.ndarray:
-        """For each key, whether a later one has taken its slot."""
-        return self._table[self.keys % len(self._table), 0].numpy() != self.keys
+    def has_slot(self) -> np.ndarray:
+        """For each key, whether no later one has taken its slot."""
+        return self._table[self.keys % len(self._table), 0].numpy() == self.keys
 
 
 def _slots(keys: int) -> int:
@@ -80,9 +81,9 @@ def fit_pairs(known: list[Levels], levels: np.ndarray, scores: Scores) -> tuple[
         channels[:, channel] = table[scores.fold, codes]
         found.append([part[table[-1] != 0] for part in (keys, table[-1], rows)])
     keys, means, rows = map(np.concatenate, zip(*found, strict=True))
-    order = np.argsort(rows, kind="stable")
+    order = np.argsort(rows, kind="stable")[-_MOST_KEYS:]
     pairs = Pairs(empty.columns, stride, keys[order], means[order].astype(np.float32))
-    channels[np.isin(row_keys, pairs.keys[pairs.is_lost()])] = 0
+    channels[np.isin(row_keys, pairs.keys[pairs.has_slot()], invert=True)] = 0
     return pairs, channels
 
 
