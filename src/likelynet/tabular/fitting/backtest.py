@@ -23,7 +23,7 @@ _RECENT_HORIZONS, _PERIODS = 4, 16  # the level and the trend are measured over 
 _TREND_SHARES = (1.0, 0.5, 0.0)
 _VARIANCES = np.append(0, 2.0 ** np.arange(-4, 12, 0.5))  # in units of the noise's
 # The level of one period is a single draw, so a few backtests understate the error of the next as often as not.
-_MARGIN, _LEAST = 1.2, 0.3
+_MARGIN, _LEAST = 1.5, 0.3
 
 
 @dataclasses.dataclass(frozen=True)

@@ -22,7 +22,7 @@ def _has_16_bit_instructions() -> bool:
 def quickest_type(device: torch.device, multiplications: int) -> torch.dtype:
     """For a matrix product. bfloat16 is four times as quick where the processor has it, and far slower elsewhere."""
     is_quick = device.type == "cpu" and multiplications > _SMALL_PRODUCT and _has_16_bit_instructions()
-    is_quick = is_quick and torch.backends.mkldnn.enabled
+    is_quick = is_quick and bool(torch.backends.mkldnn.enabled)
     return torch.bfloat16 if is_quick else torch.float32
 
 

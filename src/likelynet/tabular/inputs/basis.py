@@ -139,7 +139,9 @@ def fit_basis(encoder: Encoder, training: Rows) -> tuple[Basis, Tensor]:
                 _Input(channel, a, 1 / max(b - a, 1e-20), 0, 1, height, len(gates))
                 for a, b in itertools.pairwise(edges)
             ]
-            is_needed = ramps > usual or channel in encoder.season_channels
+            # A date's days come just before its season, and must not learn the season in its place.
+            is_days = channel + 1 in encoder.season_channels
+            is_needed = (ramps > usual and not is_days) or channel in encoder.season_channels
             gates.append(1.0 if is_needed else start * _RAMP_GATE)
     basis = Basis(len(inputs), indicators)
     if inputs:
