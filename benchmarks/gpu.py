@@ -62,7 +62,7 @@ def fit():
 
 
 if __name__ == "__main__":
-    os.environ["LIKELYNET_GPU_KERNELS"] = "1"
+    os.environ["LIKELYNET_CUDA_GRAPHS"] = "1"
     print(torch.cuda.get_device_name(), "with PyTorch", torch.__version__)
     losses()
     fit()

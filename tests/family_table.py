@@ -23,6 +23,7 @@ from likelynet.families import (
     Truncated,
 )
 from likelynet.families.core.supports import Interval
+from likelynet.numerics.columns import TensorColumns
 
 SCALE = (math.log(1e-4), math.log(1e-2))
 SHAPE = (math.log(1e3), math.log(1e7))
@@ -39,7 +40,8 @@ class Row:
     """For some raw outputs, the range in which the distribution is very narrow."""
     oracle_reach: float = 30.0
     """How far from 0 the oracle can sum its series. Beyond that, the two precisions check each other."""
-    recovers: bool = True
+    noise: object = 1.0
+    """How far each raw output strays from the typical one."""
 
     def __post_init__(self):
         self.family = ln.family(self.family, n_outputs=len(self.typical))
@@ -48,7 +50,7 @@ class Row:
     def raw(self, kind, rows, generator, reach=30.0):
         noise = torch.randn(rows, len(self.typical), dtype=torch.float64, generator=generator)
         spread = torch.rand(noise.shape, dtype=torch.float64, generator=generator)
-        raw = self.typical + noise
+        raw = self.typical + noise * torch.tensor(self.noise)
         if kind == "sharp":
             for column, (low, high) in self.sharp.items():
                 raw[:, column] = low + (high - low) * spread[:, column]
@@ -70,7 +72,10 @@ class Row:
             )
         target = candidates.pop()
         for candidate in reversed(candidates):
-            usable = self.family.distribution(raw).support.check(candidate) & ~candidate.isnan().all(-1)
+            accepted = self.family.accepts(TensorColumns(raw), TensorColumns(candidate.double()))
+            usable = accepted.squeeze(-1) & ~candidate.isnan().all(-1)
+            if self.family.has("moving bounds"):
+                usable &= self.family.distribution(raw).log_prob(candidate, as_target=True).isfinite()
             target = torch.where(usable.unsqueeze(-1), candidate, target)
         return raw, target
 
@@ -94,7 +99,7 @@ def draw(family, raw, generator, most_trials=30):
         )
         cell = (cuts[:, 1:3] < target).sum(-1, keepdim=True)
         return torch.where(uniform().unsqueeze(-1) < 0.3, target, cuts.gather(-1, cell + torch.arange(2)))
-    if family.allows_missing:
+    if family.support.allows_missing:
         return torch.where(torch.rand(target.shape, generator=generator) < 0.2, math.nan, target)
     return target
 
@@ -109,12 +114,15 @@ WITH_TAILS = [
     Row("lognormal", lognormal, [0.5, -0.5], {1: SCALE}),
     Row("weibull", o.weibull, [0.5, 0.5], {1: (3, 9.3)}),
     Row("gamma", o.gamma, [0.5, 1.0], {1: SHAPE}),
+    Row("student_t", o.student_t, [0.5, 0.3, 5.0], {1: SCALE, 2: (0, 1e7)}),
+    Row("beta", o.beta, [-0.5, 2.0], {1: SHAPE}),
+    Row("generalised_extreme_value", o.extreme_value, [0.5, 0.3, 0.05], {1: SCALE}, noise=[1, 1, 0.08]),
+    Row("generalised_pareto", o.pareto, [0.5, 0.05], {0: SCALE}, noise=[1, 0.08]),
 ]
 ROWS = [
     *WITH_TAILS,
     Row("fixed_normal", o.fixed_normal, [0.5], {}),
     Row("fixed_normal", o.fixed_normal, [0.5, -1, 2], {}),
-    Row("student_t", o.student_t, [0.5, 0.3, 5.0], {1: SCALE, 2: (0, 1e7)}),
     Row("sinh_arcsinh", o.sinh_arcsinh, [0.5, 0.3, 0.4, 1.0], {1: SCALE}),
     Row(Spline(5), o.spline, [0.5, 0.3, 0.5, -2, 1, -2, 0, -1], {1: SCALE}),
     Row("log_student_t", o.of_log(o.student_t), [0.5, -0.5, 3.0], {1: SCALE}),
@@ -125,7 +133,6 @@ ROWS = [
     Row("categorical", o.categorical, [0, -0.5, -1], {}),
     Row("categorical", o.categorical, [-k / 10 for k in range(19)], {}),
     Row("ordinal", o.ordinal, [0, -1, 0.5, 1], {}),
-    Row("beta", o.beta, [-0.5, 2.0], {1: SHAPE}),
     Row("beta_shapes", o.beta_shapes, [2.0, 3.0], {0: (1e3, 1e7), 1: (1e3, 1e7)}),
     Row("logit_normal", o.of_logit(o.normal), [0.5, 0.0], {1: SCALE}),
     Row("binomial", o.binomial, [0.5], {}),
@@ -168,6 +175,30 @@ ROWS = [
     ),
     Row(Mixture("poisson", 2), o.mixture(o.poisson, 2), [0, 2.5, 0, -0.5], {1: SHAPE}),
     Row(Mixture("von_mises", 2), o.mixture(o.von_mises, 2), [2, 1, -1, 2.5, 0, -0.5], {0: (7, 16)}),
+    Row(
+        Mixture(["normal", "gamma"]),
+        o.blend((o.normal, 2, -math.inf), (o.gamma, 2, 0)),
+        [-1, 0.3, 1.5, 2.5, 0, -0.5],
+        {1: SCALE},
+    ),
+    Row(
+        Inflated(Mixture("lognormal", 2), at=0),
+        o.inflated(o.mixture(lognormal, 2), (0,)),
+        [-1, -1, 1.5, -1, 0, -0.5, -1],
+        {1: SCALE},
+    ),
+    Row(
+        Mixture(Rescaled(Log("normal"), 3, -2), 2),
+        o.mixture(o.rescaled(lognormal, 3, -2), 2),
+        [-1, -0.7, 1, -0.7, 0, -0.5],
+        {1: SCALE},
+    ),
+    Row(
+        Joint([Mixture("von_mises", 2), Log("laplace")]),
+        o.joint((o.mixture(o.von_mises, 2), 6), (o.of_log(o.laplace), 2)),
+        [2, 1, -1, 2.5, 0, -0.5, 0.5, -2],
+        {7: SCALE},
+    ),
     Row(Truncated("normal", low=0), o.truncated("normal", o.normal, 0, math.inf), [0.5, 0.3], {1: SCALE}),
     Row(Truncated("logistic", -1, 2), o.truncated("logistic", o.logistic, -1, 2), [0.5, -0.5], {1: SCALE}),
     Row(
@@ -183,7 +214,8 @@ ROWS = [
             o.censored(row.family.name, row.oracle),
             row.typical.tolist(),
             row.sharp,
-            oracle_reach=9 if row.family.tails_need_double else 30,
+            oracle_reach=9 if row.family.has("tails need double") else 30,
+            noise=row.noise,
         )
         for row in WITH_TAILS
     ),
@@ -202,7 +234,7 @@ def over_families(condition=lambda family: True):
 
 
 def is_scalar(family):
-    return family.is_ordered and not family.support.event_shape(family.n_outputs)
+    return not family.has("unordered") and not family.support.event_shape(family.n_outputs)
 
 
 def is_plain_interval(family):

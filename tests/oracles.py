@@ -58,6 +58,23 @@ student_t = location_scale(_student)
 sinh_arcsinh = location_scale(_sinh_arcsinh)
 
 
+def _reduced(z, shape):
+    return mp.log1p(shape * z) / shape if shape * z > -1 else mp.sign(z) * mp.inf
+
+
+def _extreme_value(z, shape):
+    reduced = _reduced(z, shape)
+    return (1 + shape) * reduced + exp(min(-reduced, 300)) if mp.isfinite(reduced) else mp.inf
+
+
+extreme_value = location_scale(_extreme_value)
+
+
+def pareto(raw, t):
+    reduced = _reduced(t / exp(raw[0]), raw[1])
+    return (1 + raw[1]) * reduced + raw[0] if mp.isfinite(reduced) else mp.inf
+
+
 def of_log(base):
     return lambda raw, t: base(raw, log(t)) + log(t)
 
@@ -228,6 +245,19 @@ def mixture(base, count):
     return loss
 
 
+def blend(*parts):
+    """`parts` are triples of a loss, its number of raw outputs and the lower end of its support."""
+
+    def loss(raw, t):
+        starts = itertools.accumulate((width for _, width, _ in parts), initial=0)
+        logits = raw[-len(parts) :]
+        pieces = zip(parts, starts, logits, strict=False)
+        terms = [logit - part(raw[at : at + width], t) for (part, width, end), at, logit in pieces if t > end]
+        return log_sum_exp(logits) - log_sum_exp(terms)
+
+    return loss
+
+
 def joint(*parts):
     """`parts` are pairs of a loss and its number of raw outputs."""
 
@@ -263,7 +293,39 @@ def _gamma_tails(raw, x):
     return 1 - upper, upper
 
 
+def _beta_tails(a, b, x, rest):
+    """The series for whichever tail lies away from the mean."""
+    if x * (a + b + 2) > a + 1:
+        return _beta_tails(b, a, rest, x)[::-1]
+    lower = (
+        exp(a * log(x) + b * log(rest) - log_beta(a, b)) / a * mp.hyp2f1(a + b, 1, a + 1, x, maxterms=10**6)
+    )
+    return lower, 1 - lower
+
+
+def _student_tails(raw, x):
+    z, df = (x - raw[0]) / softplus(raw[1]), 2 + softplus(raw[2])
+    far = _beta_tails(df / 2, mp.mpf(0.5), df / (df + z * z), z * z / (df + z * z))[0] / 2
+    return (far, 1 - far) if z < 0 else (1 - far, far)
+
+
+def _extreme_value_tails(raw, x):
+    reduced = _reduced((x - raw[0]) / softplus(raw[1]), raw[2])
+    return _exponential_tails(-reduced)[::-1]
+
+
+def _pareto_tails(raw, x):
+    reduced = _reduced(x / exp(raw[0]), raw[1])
+    return -mp.expm1(-reduced), exp(-reduced)
+
+
 TAILS = {
+    "student_t": _student_tails,
+    "beta": lambda raw, x: _beta_tails(
+        sigmoid(raw[0]) * exp(raw[1]), sigmoid(-raw[0]) * exp(raw[1]), x, 1 - x
+    ),
+    "generalised_extreme_value": _extreme_value_tails,
+    "generalised_pareto": _pareto_tails,
     "normal": _symmetric(mp.ncdf),
     "logistic": _symmetric(sigmoid),
     "laplace": _symmetric(lambda z: exp(z) / 2 if z < 0 else 1 - exp(-z) / 2),
@@ -275,9 +337,9 @@ TAILS = {
 
 
 def _log_between(name, raw, low, high):
-    start = 0 if name in ("lognormal", "weibull", "gamma") else -mp.inf
+    start = 0 if name in ("lognormal", "weibull", "gamma", "beta", "generalised_pareto") else -mp.inf
     below, above = TAILS[name](raw, low) if low > start else (0, 1)
-    within, beyond = TAILS[name](raw, high) if high < mp.inf else (1, 0)
+    within, beyond = TAILS[name](raw, high) if high < (1 if name == "beta" else mp.inf) else (1, 0)
     return log(within - below if within < above else above - beyond)
 
 

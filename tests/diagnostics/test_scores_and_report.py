@@ -117,7 +117,7 @@ KINDS = (
 )
 
 
-@over_families(lambda family: family.name in KINDS or family.allows_missing)
+@over_families(lambda family: family.name in KINDS or family.support.allows_missing)
 def test_a_report_for_every_kind_of_target(row, tmp_path):
     X = np.random.default_rng(0).normal(size=(400, 2))
     raw = row.typical + torch.tensor(X[:, :1]) * (torch.arange(len(row.typical)) == 0)

@@ -3,10 +3,11 @@ import math
 import numpy as np
 import pytest
 import torch
+from family_table import errors, loss_and_gradient
 from scipy import stats
 
 import likelynet as ln
-from likelynet.families import Custom, Mixture
+from likelynet.families import Censored, Custom, Mixture
 from likelynet.families.core.constant import best_constant
 
 
@@ -84,4 +85,131 @@ def test_it_can_be_mixed():
     mixture = Mixture(CASES[1][0], 2)
     assert mixture.parameters(best_constant(mixture, target))["loc"].tolist() == pytest.approx(
         [-10, 10], abs=0.2
+    )
+
+
+def skew_normal(target, loc, scale, skew):
+    z = (target - loc) / scale
+    return math.log(2 / math.pi) / 2 - scale.log() - z**2 / 2 + torch.special.log_ndtr(skew * z)
+
+
+def through_distributions(target, loc, scale, df):
+    return torch.distributions.StudentT(df, loc, scale).log_prob(target)
+
+
+def every_operation(target, a, b, c):
+    """Not a density, but a loss needs none."""
+    smooth = torch.stack(
+        [a.tanh(), b.sinh(), c.asinh(), (a * b).erf(), target.cos(), c.erfc()], -1
+    ).logsumexp(-1)
+    pieces = torch.where(target > a, (target - a).abs() ** b, c.clamp(-1, 1)) + torch.maximum(a, c) / (1 + b)
+    return (
+        smooth
+        - pieces
+        - (b + target.square()).lgamma()
+        + torch.xlogy(b, b)
+        + torch.nn.functional.logsigmoid(c)
+    )
+
+
+@pytest.mark.parametrize(
+    "family",
+    [
+        Custom("skew_normal", {**LOC_SCALE, "skew": "identity"}, skew_normal),
+        Custom("t", {**LOC_SCALE, "df": "exp"}, through_distributions),
+        Custom("operations", {"a": "identity", "b": "softplus", "c": "identity"}, every_operation),
+    ],
+    ids=str,
+)
+def test_a_log_density_becomes_a_kernel_that_equals_autograd(family):
+    generator = torch.Generator().manual_seed(0)
+    values = torch.randn(5000, 4, generator=generator) * torch.linspace(0.1, 4, 5000).unsqueeze(-1)
+    raw, target = values[:, :3].double().requires_grad_(), values[:, 3].double()
+    losses = -family.log_density(target, **family.parameters(raw))
+    want = torch.cat([losses.detach().unsqueeze(-1), *torch.autograd.grad(losses.sum(), raw)], -1)
+    assert family.traceable
+    assert errors(loss_and_gradient(family, values[:, :3], values[:, 3]), want).max() < 2e-5
+
+
+def test_what_a_kernel_cannot_follow_runs_as_it_is_written():
+    raw, target, offset, learnt = (
+        torch.ones(5, 2),
+        torch.arange(5.0),
+        [0.0],
+        torch.zeros((), requires_grad=True),
+    )
+    for extra in (
+        lambda t: offset[0],
+        lambda t: learnt,
+        lambda t: t.mean(),
+        lambda t: t.sort()[0],
+        lambda t: t.max().item(),
+    ):
+        family = Custom("own", LOC_SCALE, lambda t, extra=extra, **named: logistic(t, **named) + extra(t))
+        for offset[0] in (0.0, 1.0):
+            want = -family.log_density(target, **family.parameters(raw)).mean()
+            torch.testing.assert_close(loss := ln.nll(family, raw, target), want)
+        assert loss.requires_grad == want.requires_grad
+
+
+def extreme_value(target, loc, scale, shape):
+    base = 1 + shape * (target - loc) / scale
+    return -scale.log() - (1 + 1 / shape) * base.log() - base ** (-1 / shape)
+
+
+def pareto(target, loc, scale, shape):
+    z = (target - loc) / scale
+    return torch.where(z >= 0, -scale.log() - (1 + 1 / shape) * torch.log1p(shape * z), -math.inf)
+
+
+@pytest.mark.parametrize(
+    ("log_density", "twin"),
+    [(extreme_value, lambda shape, *rest: stats.genextreme(-shape, *rest)), (pareto, stats.genpareto)],
+)
+@pytest.mark.parametrize(("loc", "scale"), [(0.0, 1.0), (700.0, 0.02)])
+def test_a_support_that_the_parameters_decide(log_density, twin, loc, scale):
+    family, shape = (
+        Custom("own", {**LOC_SCALE, "shape": "identity"}, log_density),
+        np.array([-0.9, -0.2, 0.4, 0.7]),
+    )
+    ours, theirs = (
+        family.distribution(family.to_raw(loc=loc, scale=scale, shape=shape)),
+        twin(shape, loc, scale),
+    )
+    np.testing.assert_allclose(ours.mean - loc, theirs.mean() - loc, rtol=1e-4)
+    np.testing.assert_allclose(ours.variance, np.nan_to_num(theirs.var(), nan=np.inf), rtol=1e-4)
+    np.testing.assert_allclose(ours.cdf(theirs.ppf(0.3)), 0.3, rtol=1e-5)
+    np.testing.assert_allclose(ours.isf(1e-3) - loc, theirs.isf(1e-3) - loc, rtol=1e-4)
+
+
+GIVEN = Custom(
+    "logistic",
+    LOC_SCALE,
+    logistic,
+    cdf=lambda x, loc, scale: ((x - loc) / scale).sigmoid(),
+    sf=lambda x, loc, scale: ((loc - x) / scale).sigmoid(),
+    sampler=lambda loc, scale: loc + scale * torch.rand_like(loc).logit(),
+)
+
+
+def test_with_a_cdf_it_can_be_censored():
+    raw = torch.randn(4, 2, generator=torch.Generator().manual_seed(0))
+    bounds = torch.tensor([[2, 2], [60, math.inf], [-math.inf, 1], [3, 4]])
+    got, want = (loss_and_gradient(Censored(base), raw, bounds) for base in (GIVEN, "logistic"))
+    assert Censored(GIVEN).traceable
+    assert errors(got, want).max() < 2e-5
+
+
+@pytest.mark.parametrize("family", [GIVEN, CASES[1][0]], ids=["given", "numerical"])
+def test_draws_entropy_and_mode(family):
+    raw = torch.tensor([1.0, 0.5], dtype=torch.float64).repeat(300, 1).requires_grad_()
+    distribution, twin = family.distribution(raw), stats.logistic(1, math.log1p(math.exp(0.5)))
+    draws, again = (distribution.rsample(generator=torch.Generator().manual_seed(0)) for _ in range(2))
+    assert torch.equal(draws, again)
+    assert stats.kstest(draws.detach(), twin.cdf).pvalue > 1e-3
+    by_scale = (draws - 1) / twin.args[1] * raw[:, 1].sigmoid()
+    want = torch.stack([torch.ones_like(draws), by_scale], -1)
+    torch.testing.assert_close(torch.autograd.grad(draws.sum(), raw)[0], want, atol=1e-5, rtol=1e-5)
+    assert [distribution[0].entropy().item(), distribution[0].mode.item()] == pytest.approx(
+        [twin.entropy(), 1]
     )

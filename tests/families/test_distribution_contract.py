@@ -1,6 +1,5 @@
 """What every family's predictive distribution must do."""
 
-import itertools
 import math
 
 import numpy as np
@@ -8,6 +7,7 @@ import pytest
 import torch
 from family_table import is_scalar, over_families
 from scipy import integrate, stats
+from torch.distributions import kl_divergence
 
 import likelynet as ln
 
@@ -76,7 +76,7 @@ def test_quantiles_invert_both_tails(row, kind, members):
         step = (
             0.5
             if distribution.law.domain.discrete
-            else 1e-12 * x.abs() + 1e-14 * row.family.is_circular + 1e-300
+            else 1e-12 * x.abs() + 1e-14 * row.family.has("circular") + 1e-300
         )
         assert not x.isnan().any()
         representable = x.isfinite() & ((x.abs() > 1e-300) | distribution.law.has_masses) & (x < 1e300)
@@ -134,7 +134,7 @@ def test_extreme_shapes_have_uniform_pit(name, parameters):
 
 
 @MEMBERS
-@over_families(lambda family: not family.allows_missing)
+@over_families(lambda family: not family.support.allows_missing)
 def test_moments_match_samples(row, members):
     raw = torch.stack([row.typical, row.typical - 0.3]) if members else row.typical
     trials = TRIALS if row.family.support.has_trials else None
@@ -144,10 +144,10 @@ def test_moments_match_samples(row, members):
     if row.family.name == "log_student_t":
         assert mean == variance == math.inf
         return
-    if not row.family.is_ordered:
+    if row.family.has("unordered"):
         draws = torch.nn.functional.one_hot(draws, len(row.typical)).double()
     offsets, squares = draws - mean, (draws - mean).square()
-    if row.family.is_circular:
+    if row.family.has("circular"):
         offsets, squares = offsets.sin(), 1 - offsets.cos()
     for values in (offsets, squares - variance):
         assert (values.mean(0).abs() < 4.5 * values.std(0) / math.sqrt(len(draws))).all()
@@ -193,13 +193,128 @@ def test_shapes_follow_the_rows(row):
         assert distribution.mean.shape[: len(rows)] == rows
         assert distribution.mean.dtype == torch.float32
         if is_scalar(row.family):
-            assert (
-                distribution.icdf(0.3).shape
-                == distribution.crps(
-                    torch.ones(rows) if not row.family.support.has_trials else torch.ones(*rows, 2)
-                ).shape
-                == rows
-            )
+            assert distribution.icdf(0.3).shape == distribution.crps(torch.ones(rows)).shape == rows
+
+
+def expectation(function, distribution):
+    """Of one row, by SciPy's quadrature or by a plain sum."""
+
+    def terms(x):
+        log_density = distribution.log_prob(x.flatten())
+        return torch.where(log_density > -700, log_density.exp() * function(x.flatten()), 0).reshape(x.shape)
+
+    domain = distribution.law.domain
+    if domain.discrete:
+        return terms(torch.arange(distribution.isf(1e-14) + 1, dtype=torch.float64)).sum().item()
+    atoms = torch.tensor(domain.atoms, dtype=torch.float64)
+    peaks = distribution.raw[..., 0].flatten().tolist() if distribution.family.has("kink") else []
+    between = integral(lambda x: torch.where(torch.isin(x, atoms), 0, terms(x)), distribution, *peaks)
+    return between + terms(atoms).sum().item()
+
+
+def near_typical(row, members, shift=0.0):
+    raw = row.typical + shift * torch.tensor(row.noise) * (-1) ** torch.arange(len(row.typical))
+    raw = torch.stack([raw, raw - 0.3 * torch.tensor(row.noise)]) if members else raw
+    trials = TRIALS if row.family.support.has_trials else None
+    return row.family.distribution(raw, trials=trials, members=members)
+
+
+@MEMBERS
+@over_families(is_scalar)
+def test_entropy_and_divergence_match_quadrature(row, members):
+    own, other = near_typical(row, members), near_typical(row, members, 0.2)
+    assert own.entropy().item() == pytest.approx(-expectation(own.log_prob, own), abs=2e-5)
+    if not row.family.has("moving bounds"):
+        want = expectation(lambda x: own.log_prob(x) - other.log_prob(x), own)
+        assert kl_divergence(own, other).item() == pytest.approx(want, abs=2e-5)
+    assert kl_divergence(own, own).abs() < 1e-12
+
+
+@over_families(lambda family: not is_scalar(family))
+def test_entropy_and_divergence_of_a_vector_match_samples(row):
+    own, other = near_typical(row, False), near_typical(row, False, 0.2)
+    draws = own.sample(50_000, torch.Generator().manual_seed(7))
+    log_density = own.log_prob(draws)
+    for got, terms in (
+        (own.entropy(), -log_density),
+        (kl_divergence(own, other), log_density - other.log_prob(draws)),
+    ):
+        assert (got - terms.mean()).abs() < 4.5 * terms.std() / math.sqrt(len(terms))
+    assert own.log_prob(own.mode) >= log_density.max()
+
+
+@over_families()
+def test_entropy_and_divergence_have_the_right_gradient(row):
+    trials, other = TRIALS if row.family.support.has_trials else None, near_typical(row, False, 0.2)
+
+    def both(raw):
+        own = row.family.distribution(raw, trials=trials)
+        return own.entropy() + (0 if row.family.has("moving bounds") else 2 * kl_divergence(own, other))
+
+    assert torch.autograd.gradcheck(
+        both, row.typical.clone().requires_grad_(), eps=1e-4, atol=1e-4, fast_mode=True
+    )
+
+
+@MEMBERS
+@over_families(is_scalar)
+def test_nothing_is_likelier_than_the_mode(row, members):
+    distribution = near_typical(row, members)
+    mode, domain = distribution.mode, distribution.law.domain
+    rivals = distribution.icdf(torch.linspace(1e-3, 1 - 1e-3, 60, dtype=torch.float64))
+    if domain.atoms and not domain.discrete:
+        rivals = torch.tensor(domain.atoms, dtype=torch.float64)
+    elif not domain.discrete:
+        rivals = torch.cat([rivals, mode + torch.tensor([-1e-4, 1e-4])])
+    assert distribution.log_prob(mode) >= distribution.log_prob(rivals).max() - 1e-12
+
+
+@MEMBERS
+@over_families()
+def test_rsample_has_the_gradient_of_an_expectation(row, members):
+    raw = near_typical(row, members).raw.expand(6000, *[-1] * (1 + members)).clone().requires_grad_()
+    distribution, generator = row.family.distribution(raw, members=members), torch.Generator().manual_seed(8)
+    if not distribution.has_rsample:
+        with pytest.raises(NotImplementedError, match="probability of their own"):
+            distribution.rsample()
+        return
+    draws = distribution.rsample(generator=generator)
+    values = draws.reshape(len(raw), -1).sin().cumsum(-1).sin().sum(-1)  # bounded, smooth and periodic
+    (got,) = torch.autograd.grad(values.sum(), raw)
+    # The score-function estimate of the same gradient needs nothing but the log-density.
+    scored = distribution.log_prob(draws.detach()) * (values - values.mean()).detach()
+    gaps = got - torch.autograd.grad(scored.sum(), raw)[0]
+    assert got.abs().sum() > 0
+    assert (gaps.mean(0).abs() <= 4.5 * gaps.std(0) / math.sqrt(len(raw)) + 1e-12).all()
+
+
+@over_families()
+def test_draws_lie_in_a_support_that_pytorch_understands(row):
+    distribution = predict(row)
+    draws, support = distribution.sample(50, torch.Generator().manual_seed(9)), distribution.support
+    assert support.check(draws).shape == (50, 4)
+    assert support.check(draws).all()
+    assert not support.check(torch.full(draws.shape, math.nan)).any()
+    if not row.family.support.allows_missing:
+        assert support.is_discrete == bool((draws % 1 == 0).all())
+    if distribution.has_enumerate_support:
+        masses = distribution.log_prob(distribution.enumerate_support()).exp()
+        torch.testing.assert_close(masses.sum(0), torch.ones(4, dtype=torch.float64))
+
+
+@MEMBERS
+@over_families()
+def test_indexing_keeps_rows_and_a_seed_repeats_draws(row, members):
+    distribution = predict(row, members=members)
+    torch.manual_seed(0)
+    draws = distribution.sample()
+    torch.manual_seed(0)
+    assert torch.equal(distribution.sample(), draws)
+    for rows in (slice(1, 3), torch.tensor([3, 0]), torch.tensor([True, False, True, True]), (..., 2)):
+        torch.testing.assert_close(
+            distribution[rows].log_prob(draws[rows[-1:] if isinstance(rows, tuple) else rows]),
+            distribution.log_prob(draws)[rows],
+        )
 
 
 SCIPY = {
@@ -207,6 +322,8 @@ SCIPY = {
     "laplace": lambda loc, scale: stats.laplace(loc, scale),
     "logistic": lambda loc, scale: stats.logistic(loc, scale),
     "gumbel": lambda loc, scale: stats.gumbel_r(loc, scale),
+    "generalised_extreme_value": lambda loc, scale, shape: stats.genextreme(-shape, loc, scale),
+    "generalised_pareto": lambda scale, shape: stats.genpareto(shape, scale=scale),
     "student_t": lambda loc, scale, df: stats.t(df, loc, scale),
     "lognormal": lambda loc, scale: stats.lognorm(scale, scale=np.exp(loc)),
     "gamma": lambda mean, shape: stats.gamma(shape, scale=mean / shape),
@@ -226,15 +343,12 @@ def test_parameters_mean_what_the_docstring_says_they_do_in_scipy(row):
     ours = predict(row)
     theirs = SCIPY[row.family.name](**{name: value.numpy() for name, value in ours.parameters.items()})
     x = theirs.ppf([[0.05], [0.6]])
-    pairs = [
-        ours.mean,
-        theirs.mean(),
-        ours.variance,
-        theirs.var(),
-        ours.cdf(x),
-        theirs.cdf(x),
-        ours.icdf([[0.05], [0.6]]),
-        x,
-    ]
-    for got, want in itertools.islice(itertools.pairwise(pairs), 0, None, 2):
+    for got, want in [
+        (ours.mean, theirs.mean()),
+        (ours.variance, theirs.var()),
+        (ours.cdf(x), theirs.cdf(x)),
+        (ours.icdf([[0.05], [0.6]]), x),
+    ]:
         np.testing.assert_allclose(got, want, rtol=1e-6)
+    if not row.family.name.startswith("Truncated"):  # SciPy's is NaN for an infinite limit
+        np.testing.assert_allclose(ours.entropy(), theirs.entropy(), rtol=1e-6)

@@ -88,10 +88,8 @@ def test_a_very_narrow_censoring_interval_keeps_its_digits():
 
 @pytest.mark.parametrize("wrapper", [Censored, lambda base: Truncated(base, 0.1, 0.5)])
 def test_a_base_without_tails_is_told_which_have_them(wrapper):
-    with pytest.raises(
-        ValueError, match="gamma, gumbel, laplace, logistic, logit_normal, lognormal, normal, weibull"
-    ):
-        wrapper("beta")
+    with pytest.raises(ValueError, match=r"gumbel, laplace, .*student_t, weibull.*Custom family with cdf="):
+        wrapper("inverse_gaussian")
 
 
 def test_a_quantile_without_a_gradient_says_so():

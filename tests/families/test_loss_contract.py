@@ -12,6 +12,7 @@ from family_table import ROWS, draw, errors, loss_and_gradient, over_families, w
 import likelynet as ln
 from likelynet.families import registry
 from likelynet.families.core.constant import best_constant
+from likelynet.kernels import Call
 from likelynet.kernels.tensors import run_on_tensors
 
 KINDS = pytest.mark.parametrize("kind", ["typical", "sharp", "tails"])
@@ -42,14 +43,14 @@ def test_loss_and_gradient_match_mpmath(row, kind):
     assert representable.float().mean() > 0.4
     assert errors(loss_and_gradient(row.family, raw, target), want)[representable].max() < 2e-5
     assert (errors(double, want) - 4 * noise)[representable].max() < (
-        1e-10 if row.family.name in ln.families.available() else 1e-6
+        1e-6 if isinstance(row.family, ln.families.Censored | ln.families.Truncated) else 1e-10
     )
 
 
 @KINDS
 @over_families()
 def test_single_precision_matches_double_on_many_rows(row, kind):
-    raw, target = row.inputs(kind, 1000 if row.family.always_double else 20_000)
+    raw, target = row.inputs(kind, 1000 if row.family.has("needs double") else 20_000)
     double = loss_and_gradient(row.family, raw.double(), target.double())
     assert not double[:, 0].isnan().any()
     assert errors(loss_and_gradient(row.family, raw, target), double).max() < 2e-5
@@ -60,7 +61,7 @@ def test_single_precision_matches_double_on_many_rows(row, kind):
 def test_kernel_equals_autograd_of_the_tensor_route(row, kind):
     raw, target = (values.double() for values in row.inputs(kind, 200))
     leaf = raw.clone().requires_grad_()
-    loss = run_on_tensors(row.family, leaf, target, None, None, "none")
+    loss = run_on_tensors(leaf, Call(row.family, target, reduction="none"))
     want = torch.cat([loss.detach().unsqueeze(-1), *torch.autograd.grad(loss.sum(), leaf)], -1)
     found = errors(loss_and_gradient(row.family, raw, target), want)
     assert found[within_documented_limits(row.family, raw)].max() < 1e-6
@@ -83,7 +84,7 @@ def test_weights_count_rows_and_masked_rows_may_hold_anything(row):
     want = ln.nll(row.family, repeated, target.repeat_interleave(repeats, 0))
     (want_gradient,) = torch.autograd.grad(want, repeated)
     raw[~kept], target[~kept] = math.nan, -math.inf
-    for route in (ln.nll, lambda *data: run_on_tensors(*data, "mean")):
+    for route in (ln.nll, lambda family, raw, *data: run_on_tensors(raw, Call(family, *data))):
         leaf = raw.clone().requires_grad_()
         loss = route(row.family, leaf, target, weight, kept)
         (gradient,) = torch.autograd.grad(loss, leaf)
@@ -113,7 +114,7 @@ def test_to_raw_inverts_the_activation(row):
 
 @over_families()
 def test_parameters_are_recovered_from_simulated_data(row):
-    rows = 4000 if row.family.always_double else 30_000
+    rows = 4000 if row.family.has("needs double") else 30_000
     truth = row.typical.expand(rows, -1)
     target = draw(row.family, truth, torch.Generator().manual_seed(2))
     fitted = best_constant(row.family, target)

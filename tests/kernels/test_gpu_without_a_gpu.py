@@ -35,20 +35,15 @@ def test_it_compiles(name, width, capability, tmp_path, monkeypatch):
         "*fp32",
         "*fp32",
         "*u1",
-        "*fp32",
-        "*fp32",
+        *["*fp32"] * 3,
         "*fp64",
         "*fp64",
-        "i64",
-        "i64",
+        *["i64"] * 3,
         *["constexpr"] * 3,
     ]
     signature = dict(zip(kernel.function.arg_names, types, strict=True))
-    source = ASTSource(
-        kernel.function,
-        signature,
-        dict(zip(["width", "ROWS", "CELLS"], [width, *kernel.block(width)], strict=True)),
-    )
+    sizes = dict(zip(["width", "ROWS", "CELLS"], [width, *kernel.block(width, planar=False)], strict=True))
+    source = ASTSource(kernel.function, signature, sizes)
     compiled = triton.compile(source, target=GPUTarget("cuda", capability, 32), options=gpu.OPTIONS)
     assert f"sm_{capability}" in compiled.asm["ptx"]
     assert compiled.asm["cubin"]

@@ -7,7 +7,7 @@ from family_table import errors, is_scalar, loss_and_gradient, over_families, wi
 from tables import mixed_table
 
 import likelynet as ln
-from likelynet.kernels import dispatch
+from likelynet.kernels import routes
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -15,14 +15,14 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 @pytest.fixture(autouse=True, params=["0", "1"], ids=["tensors", "kernels"])
 def route(request, monkeypatch):
     monkeypatch.setenv("LIKELYNET_GPU_KERNELS", request.param)
-    dispatch._triton_works.cache_clear()
+    routes.triton_works.cache_clear()
     return request.param
 
 
 @over_families()
 def test_loss_and_gradient_match_the_cpus_double_precision(row):
     inputs = [
-        row.inputs(kind, 1024 if row.family.always_double else 16_384)
+        row.inputs(kind, 1024 if row.family.has("needs double") else 16_384)
         for kind in ("typical", "sharp", "tails")
     ]
     raw, target = map(torch.cat, zip(*inputs, strict=True))

@@ -1,13 +1,12 @@
 """The loss under PyTorch's transforms, threads and processes."""
 
 import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from family_table import loss_and_gradient, over_families
+from in_a_new_process import run
 
 import likelynet as ln
 
@@ -82,14 +81,6 @@ def test_a_forked_data_loader_worker():
 def test_two_threads_at_once():
     with ThreadPoolExecutor(2) as pool:
         assert set(pool.map(lambda _: large_loss().item(), range(20))) == {large_loss().item()}
-
-
-def run(code, **environment):
-    result = subprocess.run(
-        [sys.executable, "-c", code], env={**os.environ, **environment}, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stderr
-    return result.stdout.strip()
 
 
 FIRST_CALL = """

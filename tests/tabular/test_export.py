@@ -56,7 +56,7 @@ def test_every_family_is_exported_or_says_why_not(row, tmp_path):
     model = ln.Regressor(row.family, "fast").fit(
         X, draw(row.family, raw, torch.Generator().manual_seed(0)).numpy()
     )
-    if row.family.is_circular:
+    if row.family.has("circular"):
         with pytest.raises(ValueError, match="cannot be exported"):
             model.export_onnx(tmp_path / "model.onnx")
         return

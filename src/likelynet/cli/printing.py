@@ -73,7 +73,7 @@ def _network_lines(model: Any) -> dict[str, str]:
     if directions := [(name, sign) for name, sign in (model.monotone or {}).items() if sign]:
         rules = [f"never {'falls' if sign > 0 else 'rises'} with {name}" for name, sign in directions]
         lines["Monotone"] = ", ".join(rules)
-    if len(board) > 1 and not family.allows_missing:
+    if len(board) > 1 and not family.support.allows_missing:
         chosen = min(row["nll"] for row in board if row["chosen"])
         others = [row for row in board if not row["chosen"]][:3]
         lines["Runners-up"] = ", ".join(f"{row['family']} ({row['nll'] - chosen:+.3f})" for row in others)

@@ -111,7 +111,7 @@ def feature_effect(
     if inner.predicts_classes:
         probabilities = inner.fitted_.probabilities(predictions)[:, list(inner.schema_.target.ranks)]
         return Effect(feature, values, averaged(probabilities), None, {}, inner.classes_.tolist())
-    levels = quantiles if predictions.family.is_ordered else ()
+    levels = quantiles if not predictions.family.has("unordered") else ()
     return Effect(
         feature,
         values,

@@ -59,7 +59,7 @@ class Outcomes:
             )
         weight = as_weights(weight, len(target))
         kept = np.flatnonzero(weight)
-        if not predictions.family.allows_missing:
+        if not predictions.family.support.allows_missing:
             refuse_rows(
                 target.isnan().any(-1) & torch.from_numpy(weight > 0),
                 target,
@@ -84,9 +84,7 @@ class Outcomes:
         """Whether each column of the target is a number with a distribution of its own."""
         family = self.predictions.family
         parts = getattr(family, "parts", ())
-        return family.is_ordered and all(
-            p.family.is_ordered and p.columns.stop == p.columns.start + 1 for p in parts
-        )
+        return not family.has("unordered") and all(p.columns.stop == p.columns.start + 1 for p in parts)
 
     @property
     def value(self) -> np.ndarray:
@@ -95,8 +93,11 @@ class Outcomes:
         if family.support.is_censored:
             return np.where(values[:, 0] == values[:, -1], values[:, 0], np.nan)
         value = values[:, 0] if values.shape[1] == 1 or family.support.has_trials else values
-        if family.is_circular:
-            return (centre := self.predictions.mean) + (value - centre + np.pi) % (2 * np.pi) - np.pi
+        if family.has("circular"):
+            centre = self.predictions.mean
+            if centre.shape == value.shape:
+                nearest = centre + (value - centre + np.pi) % (2 * np.pi) - np.pi
+                return np.where(self.predictions.angles, nearest, value)
         return value
 
     @functools.cached_property
@@ -110,7 +111,12 @@ class Outcomes:
     def totals(self) -> tuple[float, float, float] | None:
         """The predicted and the actual total of a target of one number, and the standard error of their difference."""
         family = self.predictions.family
-        if family.support.is_censored or family.is_circular or not self.has_quantiles or self.value.ndim > 1:
+        if (
+            family.support.is_censored
+            or family.has("circular")
+            or not self.has_quantiles
+            or self.value.ndim > 1
+        ):
             return None
         if not np.isfinite(mean := self.predictions.mean).all():
             return None

@@ -51,7 +51,7 @@ def write_page(
     """
     inner = unwrapped(model, table.take(slice(1)).native)[0]
     with replacing(path) as partial:
-        detailed = _DETAILED_ROWS_OF_A_SERIES if inner.family_.has_slow_tails else _DETAILED_ROWS
+        detailed = _DETAILED_ROWS_OF_A_SERIES if inner.family_.has("slow tails") else _DETAILED_ROWS
         tally = Tally(inner, detailed_rows=detailed)
         outcomes = tally.add(dataset)
         verdict, name = judge(outcomes), ", ".join(inner.schema_.target.names) or "the target"
@@ -153,9 +153,9 @@ def _explanations(
         plots.importance,
         ranked,
     )
-    if outcomes.predictions.family.allows_missing:
+    if outcomes.predictions.family.support.allows_missing:
         return
-    rows = 10 if outcomes.predictions.family.has_slow_tails else 60
+    rows = 10 if outcomes.predictions.family.has("slow tails") else 60
     for one in ranked[:_EFFECTS]:
         if one.nll_increase > 2 * one.standard_error:
             caption = "The prediction with this feature set to each value, averaged over rows. It need not be a cause."

@@ -57,7 +57,7 @@ class Tally:
 
     def add(self, dataset: Dataset) -> Outcomes:
         model, fitted, observed = self.model, self.model.fitted_, dataset.observed
-        if not fitted.family.allows_missing and (missing := np.isnan(dataset.target).any(1)).any():
+        if not fitted.family.support.allows_missing and (missing := np.isnan(dataset.target).any(1)).any():
             raise ValueError(
                 f"{missing.sum()} of {dataset.rows} targets are NaN, such as the one in "
                 f"{observed.table.describe_row(int(missing.argmax()))}. Drop those rows."

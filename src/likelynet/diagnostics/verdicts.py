@@ -117,7 +117,7 @@ def _judge_numbers(outcomes: Outcomes) -> tuple[str, list[str]]:
                 "check that these rows are like the training rows."
             )
     shared = family.support.is_censored or (
-        not family.allows_missing and outcomes.predictions[:1].distribution.law.has_masses
+        not family.support.allows_missing and outcomes.predictions[:1].distribution.law.has_masses
     )
     how = " (a row that is censored, or tied with an end, counts in part)" if shared else ""
     return (

@@ -1,12 +1,14 @@
 """The families. Importing one here registers it."""
 
 # ruff: noqa: F401
+from likelynet.families import divergence
 from likelynet.families.bernoulli import Bernoulli
 from likelynet.families.beta import Beta, BetaShapes
 from likelynet.families.beta_binomial import BetaBinomial
 from likelynet.families.binomial import Binomial
 from likelynet.families.categorical import Categorical
 from likelynet.families.com_poisson import ComPoisson
+from likelynet.families.combinators.blend import Blend
 from likelynet.families.combinators.censored import Censored
 from likelynet.families.combinators.inflated import Inflated
 from likelynet.families.combinators.joint import Joint
@@ -17,6 +19,7 @@ from likelynet.families.combinators.truncated import Truncated
 from likelynet.families.core.family import Family
 from likelynet.families.custom import Custom
 from likelynet.families.dirichlet import Dirichlet
+from likelynet.families.extremes import GeneralisedExtremeValue, GeneralisedPareto
 from likelynet.families.fixed_normal import FixedNormal
 from likelynet.families.gamma import Gamma
 from likelynet.families.grades import Grades

@@ -149,10 +149,12 @@ def _for_numbers(y: np.ndarray, distinct: int) -> Advice:
             "weibull",
             "inverse_gaussian",
             "log_student_t",
+            "generalised_pareto",
             *["negative_binomial"] * whole,
         ]
         return _advice("positive amount", "gamma", None, because, *others)
     others += ["fixed_normal", "student_t", "laplace", "logistic", "sinh_arcsinh", "gumbel", "spline"]
+    others += ["generalised_extreme_value"]
     others += ["gamma"] * bool(low > 0) + ["ordinal"] * (whole and distinct <= 12)
     return _advice("regression", "normal", None, "the values are numbers with no sign of a bound", *others)
 

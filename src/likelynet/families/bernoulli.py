@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from likelynet.families.core.family import CellwiseFamily, Derivation
 from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import Interval
 from likelynet.families.laws import Law
+from likelynet.families.laws.vectors import ClassLaw
 from likelynet.numerics.columns import Columns, Value
 from likelynet.numerics.elementary import row_sum, where
 from likelynet.numerics.special import sigmoids, softpluses
@@ -23,6 +25,21 @@ class BernoulliLaw(Law):
     logit: Tensor
 
     domain = Interval("0 or 1", 0.0, 1.0, closed=True, discrete=True)
+
+    def entropy(self) -> Tensor:
+        return self._classes().entropy()
+
+    def mode(self) -> Tensor:
+        return self.mean().round()
+
+    def _divergence(self, other: Self) -> Tensor:
+        return self._classes()._divergence(other._classes())
+
+    def _classes(self) -> ClassLaw:
+        return ClassLaw(torch.nn.functional.logsigmoid(torch.stack([-self.logit, self.logit], -1)))
+
+    def outcomes(self) -> Tensor:
+        return self.logit.new_tensor([0, 1])
 
     def mean(self) -> Tensor:
         return self.logit.sigmoid()

@@ -1,23 +1,35 @@
 """The Beta distribution, by mean and precision or by its two shapes."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from likelynet.families.core.constant import weighted_moments
-from likelynet.families.core.family import Derivation, Directions, Family
+from likelynet.families.core.family import Derivation, Family
+from likelynet.families.core.fittable import Directions
 from likelynet.families.core.outputs import Output
+from likelynet.families.core.quirks import quirks_of
 from likelynet.families.core.supports import PROPORTION
 from likelynet.families.gamma import edge_limit
 from likelynet.families.laws import Law, special
 from likelynet.families.laws.draws import log_gamma_draws
 from likelynet.families.laws.inversion import invert
+from likelynet.numerics.beta_tails import beta_tail
 from likelynet.numerics.columns import Columns, Value
+from likelynet.numerics.derivatives import derived_gradient
 from likelynet.numerics.elementary import HALF_LOG_TWO_PI, exp, log, where, widen_if
 from likelynet.numerics.special import SHARP, log_ratio, sigmoids, softplus_parts, softpluses, stirling
+from likelynet.numerics.tails import Tail, Tails, both_tails
+
+
+def _lower_tail(a: Tensor, b: Tensor, x: Tensor, upper: bool = False) -> Tensor:
+    x = x.clamp(1e-300, 1 - 2**-53)
+    tail, is_upper = beta_tail(*(own.unsqueeze(-1) for own in (a.log(), b.log(), x.logit())))
+    return torch.where(is_upper == upper, tail.exp(), -tail.expm1()).squeeze(-1)
 
 
 def regularised_beta(a: Tensor, b: Tensor, x: Tensor, rest: Tensor, upper: bool) -> Tensor:
@@ -25,11 +37,40 @@ def regularised_beta(a: Tensor, b: Tensor, x: Tensor, rest: Tensor, upper: bool)
     if upper:
         a, b, x, rest = b, a, rest, x
     # betaincc is many times slower than betainc, which is as good unless x has lost the digits of 1 − x.
-    tail, rounded = special("betainc", a, b, x), (rest < 1e-5) & (1 - x != rest)
+    tail, rounded = special("betainc", a, b, x, twin=_lower_tail), (rest < 1e-5) & (1 - x != rest)
     if not rounded.any():
         return tail
     a, b, rest, rounded = torch.broadcast_tensors(a, b, rest, rounded)
-    return tail.masked_scatter(rounded, special("betaincc", b[rounded], a[rounded], rest[rounded]))
+    upper_tail = functools.partial(_lower_tail, upper=True)
+    return tail.masked_scatter(
+        rounded, special("betaincc", b[rounded], a[rounded], rest[rounded], twin=upper_tail)
+    )
+
+
+def _log_normaliser(shapes: Tensor) -> Tensor:
+    return shapes.lgamma().sum(-1) - shapes.sum(-1).lgamma()
+
+
+def _mean_logs(shapes: Tensor) -> Tensor:
+    return shapes.digamma() - shapes.sum(-1, keepdim=True).digamma()
+
+
+def dirichlet_entropy(shapes: Tensor) -> Tensor:
+    return _log_normaliser(shapes) - ((shapes - 1) * _mean_logs(shapes)).sum(-1)
+
+
+def dirichlet_divergence(shapes: Tensor, others: Tensor) -> Tensor:
+    return (
+        _log_normaliser(others) - _log_normaliser(shapes) + ((shapes - others) * _mean_logs(shapes)).sum(-1)
+    )
+
+
+def dirichlet_mode(shapes: Tensor) -> Tensor:
+    """With no shape above 1, the density peaks in the corners, and this is the corner of the largest shape."""
+    excess = (shapes - 1).clamp(min=0)
+    corner = shapes.argmax(-1, keepdim=True) == torch.arange(shapes.shape[-1], device=shapes.device)
+    excess = torch.where(excess.sum(-1, keepdim=True) == 0, corner.to(excess.dtype), excess)
+    return excess / excess.sum(-1, keepdim=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +79,19 @@ class BetaLaw(Law):
     beta: Tensor
 
     domain = PROPORTION
+    pathwise = True
+
+    def entropy(self) -> Tensor:
+        return dirichlet_entropy(self._shapes())
+
+    def mode(self) -> Tensor:
+        return dirichlet_mode(self._shapes())[..., 0]
+
+    def _divergence(self, other: Self) -> Tensor:
+        return dirichlet_divergence(self._shapes(), other._shapes())
+
+    def _shapes(self) -> Tensor:
+        return torch.stack([self.alpha, self.beta], -1)
 
     def mean(self) -> Tensor:
         return self.alpha / (self.alpha + self.beta)
@@ -78,9 +132,7 @@ class BetaLaw(Law):
         return self.logit_draws(generator).sigmoid()
 
     def logit_draws(self, generator: torch.Generator | None) -> Tensor:
-        first, second = (
-            log_gamma_draws(shape.expand(self.shape), generator) for shape in (self.alpha, self.beta)
-        )
+        first, second = log_gamma_draws(torch.stack([self.alpha, self.beta]), generator).unbind()
         return first - second
 
 
@@ -126,10 +178,6 @@ def beta_loss(p: BetaParameters, t: Value) -> tuple[Value, Value, Value]:
     )
 
 
-def _both_pairs(alpha: Tensor, beta: Tensor) -> dict[str, Tensor]:
-    return {"mean": alpha / (alpha + beta), "precision": alpha + beta, "alpha": alpha, "beta": beta}
-
-
 @dataclass(frozen=True)
 class Beta(Family):
     """Proportions strictly between 0 and 1, by `mean` μ and `precision` φ (Ferrari and Cribari-Neto, 2004).
@@ -140,7 +188,8 @@ class Beta(Family):
     name = "beta"
     outputs = (Output("mean", "sigmoid"), Output("precision", "exp"))
     support = PROPORTION
-    has_edges = True
+    first_output_is_mean = True
+    quirks = quirks_of("edges", "tails need double")
     derivation = Derivation(
         suits="proportions strictly between 0 and 1",
         distribution="t ~ Beta(α, β), with α = mean × precision and β = (1 − mean) × precision",
@@ -154,9 +203,25 @@ class Beta(Family):
         loss, *gradient = beta_loss(BetaParameters.from_raw(*raw), target[0])
         return loss, gradient
 
+    def _log_shapes(self, raw: Columns) -> Sequence[Value]:
+        return [raw[1] - own for own in softpluses(raw[0])[::-1]]
+
+    def log_tails(self, raw: Columns, x: Value) -> Tails:
+        log_a, log_b = self._log_shapes(raw)
+        tail, is_upper = beta_tail(log_a, log_b, log(x / (1 - x)))
+        return both_tails(Tail(tail, derived_gradient(tail, list(raw))), is_upper)
+
+    def _shapes(self, raw: Tensor) -> Iterable[Tensor]:
+        logit, log_precision = raw.unbind(-1)
+        logit, precision = (
+            logit.contiguous(),
+            log_precision.contiguous().exp(),
+        )  # a strided column is not vectorised
+        return logit.sigmoid() * precision, (-logit).sigmoid() * precision
+
     def parameters(self, raw: Tensor) -> dict[str, Tensor]:
-        precision = raw[..., 1].exp()
-        return _both_pairs(raw[..., 0].sigmoid() * precision, (-raw[..., 0]).sigmoid() * precision)
+        alpha, beta = self._shapes(raw)
+        return {"mean": alpha / (alpha + beta), "precision": alpha + beta, "alpha": alpha, "beta": beta}
 
     def _to_raw(self, values: dict[str, Tensor]) -> Tensor:
         if {"alpha", "beta"} <= set(values):
@@ -169,8 +234,7 @@ class Beta(Family):
         return self._with_more_spread(raw, variance * mean * (1 - mean), -1)
 
     def law(self, raw: Tensor) -> Law:
-        parameters = self.parameters(raw)
-        return BetaLaw(parameters["alpha"], parameters["beta"])
+        return BetaLaw(*self._shapes(raw))
 
     def guess(self, target: Tensor, weight: Tensor) -> Tensor:
         mean, variance = weighted_moments(target, weight)
@@ -183,6 +247,7 @@ class BetaShapes(Beta):
 
     name = "beta_shapes"
     outputs = (Output("alpha", "softplus"), Output("beta", "softplus"))
+    first_output_is_mean = False
     derivation = Beta.derivation._replace(
         suits="proportions strictly between 0 and 1, by two shapes",
         distribution="t ~ Beta(α, β), with α = alpha and β = beta",
@@ -204,8 +269,11 @@ class BetaShapes(Beta):
             (rest * by_precision - by_logit) * beta_slope,
         ]
 
-    def parameters(self, raw: Tensor) -> dict[str, Tensor]:
-        return _both_pairs(*Family.parameters(self, raw).values())
+    def _log_shapes(self, raw: Columns) -> Sequence[Value]:
+        return [softplus_parts(own)[1] for own in raw]
+
+    def _shapes(self, raw: Tensor) -> Iterable[Tensor]:
+        return Family.parameters(self, raw).values()
 
     def _to_raw(self, values: dict[str, Tensor]) -> Tensor:
         if set(values) == {"mean", "precision"}:

@@ -10,6 +10,7 @@ from torch import Tensor
 from likelynet.families.beta import Beta, BetaLaw, BetaParameters
 from likelynet.families.binomial import BinomialLaw, TrialsLaw, binomial_loss, pooled_logit, success_residual
 from likelynet.families.core.family import Derivation
+from likelynet.families.core.quirks import quirks_of
 from likelynet.families.core.supports import TRIALS
 from likelynet.families.laws import Law
 from likelynet.families.laws.rows import by_rows
@@ -74,8 +75,8 @@ class BetaBinomial(Beta):
 
     name = "beta_binomial"
     support = TRIALS  # type: ignore[assignment]
-    has_edges = False
-    has_slow_tails = True
+    has_log_tails = first_output_is_mean = False
+    quirks = quirks_of("slow tails")
     derivation = Derivation(
         suits="successes out of trials, with more spread than the binomial",
         distribution="t ~ Binomial(n, p), where p ~ Beta(α, β), α = mean × precision, β = (1 − mean) × precision",
@@ -120,8 +121,7 @@ class BetaBinomial(Beta):
         )
 
     def law(self, raw: Tensor) -> Law:
-        parameters = self.parameters(raw)
-        return BetaBinomialLaw(raw.new_ones(()), BetaLaw(parameters["alpha"], parameters["beta"]))
+        return BetaBinomialLaw(raw.new_ones(()), BetaLaw(*self._shapes(raw)))
 
     def guess(self, target: Tensor, weight: Tensor) -> Tensor:
         return target.new_tensor([pooled_logit(target, weight), 3.0])

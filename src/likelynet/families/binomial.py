@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from likelynet.families.bernoulli import UNSEEN
+from likelynet.families.bernoulli import UNSEEN, BernoulliLaw
 from likelynet.families.beta import regularised_beta
 from likelynet.families.core.family import Derivation, Family
 from likelynet.families.core.outputs import Output
@@ -54,6 +55,11 @@ class TrialsLaw(Law):
     def largest(self) -> Tensor:
         return self.trials.expand(self.shape)
 
+    def outcomes(self) -> Tensor:
+        """Up to the most trials of any row. Those beyond a row's own have no probability."""
+        most = int(self.trials.max()) if self.trials.numel() else 0
+        return torch.arange(most + 1, dtype=self.trials.dtype, device=self.trials.device)
+
     def _tail(self, x: Tensor, upper: bool) -> Tensor:
         return torch.where(x >= self.trials, float(not upper), self._tail_below_trials(x, upper))
 
@@ -64,6 +70,14 @@ class TrialsLaw(Law):
 @dataclass(frozen=True, eq=False)
 class BinomialLaw(TrialsLaw):
     logit: Tensor
+
+    def mode(self) -> Tensor:
+        return ((self.trials + 1) * self.logit.sigmoid()).floor().minimum(self.trials)
+
+    def _divergence(self, other: Self) -> Tensor | None:
+        if not (self.trials == other.trials).all():
+            return None
+        return self.trials * BernoulliLaw(self.logit)._divergence(BernoulliLaw(other.logit))
 
     def mean(self) -> Tensor:
         return self.trials * self.logit.sigmoid()

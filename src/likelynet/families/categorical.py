@@ -7,10 +7,13 @@ import torch
 from torch import Tensor
 
 from likelynet.families.bernoulli import UNSEEN, BernoulliLaw
-from likelynet.families.core.family import CellwiseFamily, Derivation, Predictor
+from likelynet.families.core.family import CellwiseFamily, Derivation
+from likelynet.families.core.fittable import Predictor
 from likelynet.families.core.outputs import Output
+from likelynet.families.core.quirks import quirks_of
 from likelynet.families.core.supports import Shares
 from likelynet.families.laws import Law
+from likelynet.families.laws.vectors import ClassLaw
 from likelynet.numerics.columns import Columns, Value
 from likelynet.numerics.elementary import exp_of_nonpositive, log, row_max, row_sum, where
 
@@ -20,14 +23,20 @@ def class_shares(target: Tensor, weight: Tensor, classes: int) -> Tensor:
     return torch.where(shares > 0, shares, UNSEEN / classes)
 
 
-def draw_classes(probabilities: Tensor, generator: torch.Generator | None) -> Tensor:
-    uniform = torch.rand(
-        (*probabilities.shape[:-1], 1),
-        dtype=probabilities.dtype,
-        device=probabilities.device,
-        generator=generator,
-    )
-    return (probabilities.cumsum(-1)[..., :-1] <= uniform).sum(-1)
+def _softmax_steps(raw: Columns) -> tuple[Value, Value, Value, Value]:
+    largest = row_max(raw.cells)
+    shifted = raw.cells - largest
+    odds = exp_of_nonpositive(shifted)
+    return largest, shifted, odds, row_sum(odds)
+
+
+def cross_entropy(raw: Columns, labels: Value) -> tuple[Value, Sequence[Value]]:
+    """The loss and its gradient, for a share of each class. The shares need not sum to 1."""
+    _, shifted, odds, normaliser = _softmax_steps(raw)
+    label_sum = row_sum(labels)
+    # A class may be ruled out with a logit of −inf.
+    chosen = row_sum(labels * where((labels > 0) | (shifted > -1e30), shifted, 0.0))
+    return label_sum * log(normaliser) - chosen, [odds * (label_sum / normaliser) - labels]
 
 
 @dataclass(frozen=True)
@@ -48,7 +57,7 @@ class Categorical(CellwiseFamily):
     )
     smallest = 2
     guess_is_best = True
-    is_ordered = False
+    quirks = quirks_of("unordered")
     derivation = Derivation(
         suits="one of several unordered classes",
         distribution="t ~ Categorical(y₁ ... y_K), with y = probabilities and t a one-hot row",
@@ -59,28 +68,18 @@ class Categorical(CellwiseFamily):
     )
 
     def formula(self, raw: Columns, target: Columns) -> tuple[Value, Sequence[Value]]:
-        largest = row_max(raw.cells)
-        shifted = raw.cells - largest
-        odds = exp_of_nonpositive(shifted)
-        normaliser = row_sum(odds)
-        if target.width == 1:
-            chosen = raw.positions == target[0]
-            loss = log(normaliser) - (raw.cell_at(target[0]) - largest)
-            return loss, [odds * (1 / normaliser) - where(chosen, 1.0, 0.0)]
-        labels = target.cells
-        label_sum = row_sum(labels)
-        # A class may be ruled out with a logit of −inf.
-        loss = label_sum * log(normaliser) - row_sum(
-            labels * where((labels > 0) | (shifted > -1e30), shifted, 0.0)
-        )
-        return loss, [odds * (label_sum / normaliser) - labels]
+        if target.width != 1:
+            return cross_entropy(raw, target.cells)
+        largest, _, odds, normaliser = _softmax_steps(raw)
+        loss = log(normaliser) - (raw.cell_at(target[0]) - largest)
+        return loss, [odds * (1 / normaliser) - where(raw.positions == target[0], 1.0, 0.0)]
 
     def law(self, raw: Tensor) -> Law:
         log_probabilities = raw.log_softmax(-1)
         return BernoulliLaw(log_probabilities - torch.log(-log_probabilities.expm1()))
 
-    def sample(self, raw: Tensor, generator: torch.Generator | None, trials: Tensor | None = None) -> Tensor:
-        return draw_classes(raw.softmax(-1), generator)
+    def joint_law(self, raw: Tensor) -> Law:
+        return ClassLaw(raw.log_softmax(-1))
 
     @property
     def predictors(self) -> list[Predictor]:

@@ -11,6 +11,7 @@ from torch import Tensor
 from likelynet.families.core.constant import weighted_moments
 from likelynet.families.core.family import Derivation, Family
 from likelynet.families.core.outputs import Output
+from likelynet.families.core.quirks import quirks_of
 from likelynet.families.core.supports import COUNT
 from likelynet.families.laws import Law
 from likelynet.families.laws.rows import by_rows
@@ -120,9 +121,8 @@ class ComPoisson(Family):
     name = "com_poisson"
     outputs = (Output("mean", "exp"), Output("regularity", "1 + softplus"))
     support = COUNT
-    takes_exposure = True
-    always_double = True
-    has_slow_tails = True
+    log_mean_outputs = (0,)
+    quirks = quirks_of("needs double", "slow tails")
     derivation = Derivation(
         suits="counts whose variance is below their mean",
         distribution="t ~ Conway–Maxwell–Poisson(λ, ν), with ν = regularity and λ set to give the mean",

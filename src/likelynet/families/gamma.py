@@ -3,15 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from likelynet.families.core.family import Derivation, Family
 from likelynet.families.core.outputs import Output
+from likelynet.families.core.quirks import quirks_of
 from likelynet.families.core.supports import POSITIVE
 from likelynet.families.laws import Law, special
-from likelynet.families.laws.draws import log_gamma_draws
+from likelynet.families.laws.draws import gamma_draws
 from likelynet.numerics.columns import Columns, Value
 from likelynet.numerics.elementary import HALF_LOG_TWO_PI, exp, widen_if
 from likelynet.numerics.special import SHARP, log_ratio, stirling
@@ -23,7 +25,12 @@ _LARGE_SHAPE = 1e5
 
 def regularised_gamma(shape: Tensor, x: Tensor, upper: bool) -> Tensor:
     """P(shape, x), or Q(shape, x) if `upper`."""
-    tail = special("gammaincc" if upper else "gammainc", shape, x)
+
+    def by_quadrature(shape: Tensor, x: Tensor) -> Tensor:
+        ratio = (x.clamp(min=1e-300) / shape).log()
+        return gamma_tails(shape.log().unsqueeze(-1), ratio.unsqueeze(-1))[upper].log.exp().squeeze(-1)
+
+    tail = special("gammaincc" if upper else "gammainc", shape, x, twin=by_quadrature)
     large = (shape > _LARGE_SHAPE) & (tail < 1e-5) & (tail > 0) | (shape > _LARGE_SHAPE) & (
         tail > 1 - 1e-5
     ) & (tail < 1)
@@ -47,6 +54,19 @@ class GammaLaw(Law):
     scale: Tensor
 
     domain = POSITIVE
+    pathwise = True
+
+    def entropy(self) -> Tensor:
+        shape = self.shape_
+        return shape + self.scale.log() + shape.lgamma() + (1 - shape) * shape.digamma()
+
+    def mode(self) -> Tensor:
+        return (self.shape_ - 1).clamp(min=0) * self.scale
+
+    def _divergence(self, other: Self) -> Tensor:
+        own, theirs, ratio = self.shape_, other.shape_, self.scale / other.scale
+        of_shapes = (own - theirs) * own.digamma() - own.lgamma() + theirs.lgamma()
+        return of_shapes - theirs * ratio.log() + own * (ratio - 1)
 
     def mean(self) -> Tensor:
         return self.shape_ * self.scale
@@ -86,7 +106,7 @@ class GammaLaw(Law):
         return edge_limit(x == 0, self.shape_, -self.scale.log())
 
     def sample(self, generator: torch.Generator | None) -> Tensor:
-        return self.scale * log_gamma_draws(self.shape_.expand(self.shape), generator).exp()
+        return self.scale * gamma_draws(self.shape_, generator)
 
 
 @dataclass(frozen=True)
@@ -99,10 +119,9 @@ class Gamma(Family):
     name = "gamma"
     outputs = (Output("mean", "exp", "scale"), Output("shape", "exp"))
     support = POSITIVE
-    takes_exposure = True
-    has_edges = True
-    has_log_tails = True
-    tails_need_double = True
+    log_mean_outputs = (0,)
+    first_output_is_mean = True
+    quirks = quirks_of("edges", "tails need double")
     derivation = Derivation(
         suits="positive amounts whose spread grows with the mean",
         distribution="t ~ Gamma(k, r), with k = shape and rate r = shape / mean",

@@ -11,11 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from likelynet.families.categorical import draw_classes
-from likelynet.families.core.family import Derivation, Directions, Family, Predictor
+from likelynet.families.core.family import Derivation, Family
+from likelynet.families.core.fittable import Directions, Predictor
 from likelynet.families.core.outputs import Output
+from likelynet.families.core.quirks import quirks_of
 from likelynet.families.core.supports import Interval, is_at
 from likelynet.families.laws import Law
+from likelynet.families.laws.draws import draw_classes
 from likelynet.families.ordinal import Ordinal
 from likelynet.kernels import loss_and_gradient
 from likelynet.kernels.formula import UNROLLED_CELLS
@@ -55,6 +57,9 @@ class GradesLaw(Law):
 
     def _average(self, terms: Tensor) -> Tensor:
         return (self.probabilities * terms).sum(-1)
+
+    def outcomes(self) -> Tensor:
+        return self.values
 
     def mean(self) -> Tensor:
         return self._average(self.values)
@@ -105,7 +110,7 @@ class Grades(Family):
     values: Any
 
     guess_is_best = True
-    always_double = True
+    quirks = quirks_of("needs double")
 
     def __post_init__(self) -> None:
         values = tuple(map(float, self.values))
@@ -114,10 +119,9 @@ class Grades(Family):
                 f"values must be two or more finite numbers in rising order, not {self.values!r}"
             )
         object.__setattr__(self, "values", values)
-
-    @property
-    def fused(self) -> bool:
-        return len(self.values) <= UNROLLED_CELLS  # a wider row is not written out cell by cell
+        if len(values) > UNROLLED_CELLS:  # a wider row is not written out cell by cell
+            self._add_quirks("too wide to trace")
+        object.__setattr__(self, "_support", self._described_support())
 
     @property
     def _classes(self) -> Ordinal:
@@ -138,6 +142,9 @@ class Grades(Family):
 
     @property
     def support(self) -> Interval:
+        return self._support  # type: ignore[attr-defined]
+
+    def _described_support(self) -> Interval:
         low, high, shown = (
             self.values[0],
             self.values[-1],

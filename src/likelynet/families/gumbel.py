@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
@@ -29,6 +30,13 @@ class GumbelLaw(LocationScaleLaw):
     def standard_isf(self, q: Tensor) -> Tensor:
         return -torch.log(-torch.log1p(-q))
 
+    def standard_entropy(self) -> float:
+        return 1 + np.euler_gamma
+
+    def _divergence(self, other: Self) -> Tensor:
+        ratio, gap = self.scale / other.scale, other.standardised(self.loc)
+        return np.euler_gamma * (ratio - 1) + gap + torch.expm1((1 + ratio).lgamma() - gap) - ratio.log()
+
     def standard_moments(self) -> tuple[float, float]:
         return np.euler_gamma, math.pi**2 / 6
 
@@ -51,7 +59,6 @@ class Gumbel(LocationScaleFamily):
     name = "gumbel"
     law_type = GumbelLaw
     standard_variance = math.pi**2 / 6
-    has_log_tails = True
     derivation = Derivation(
         suits="maxima, and other real numbers with a long upper tail",
         distribution="t = loc + scale × z, where z is standard Gumbel",
@@ -65,7 +72,7 @@ class Gumbel(LocationScaleFamily):
         widen_if(z < -24)  # the exponential magnifies the rounding of z
         return z + expm1(-z) + 1, -expm1(-z), ()
 
-    def standard_tails(self, z: Value) -> Tails:
+    def standard_tails(self, z: Value, *shapes: Value) -> Tails:
         widen_if(z < -24)
         lower, upper = minimum_tails(-z)
         return Tails(*[Tail(log, [-slope]) for log, (slope,) in (upper, lower)])

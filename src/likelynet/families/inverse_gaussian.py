@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -23,6 +24,16 @@ class InverseGaussianLaw(Law):
     shape_: Tensor
 
     domain = POSITIVE
+
+    def mode(self) -> Tensor:
+        skew = 1.5 * self.mean_ / self.shape_
+        return self.mean_ / ((1 + skew.square()).sqrt() + skew)
+
+    def _divergence(self, other: Self) -> Tensor:
+        ratio = other.shape_ / self.shape_
+        return 0.5 * (
+            ratio - 1 - ratio.log() + other.shape_ / self.mean_ * (self.mean_ / other.mean_ - 1).square()
+        )
 
     def mean(self) -> Tensor:
         return self.mean_

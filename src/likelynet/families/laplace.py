@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from likelynet.families.core.family import Derivation
 from likelynet.families.core.location_scale import LocationScaleFamily, LocationScaleLaw
+from likelynet.families.core.quirks import quirks_of
 from likelynet.numerics.columns import Value
 from likelynet.numerics.elementary import absolute, where
 from likelynet.numerics.tails import Tails, symmetric_tails
@@ -21,6 +23,13 @@ class LaplaceLaw(LocationScaleLaw):
 
     def standard_icdf(self, q: Tensor) -> Tensor:
         return torch.where(q < 0.5, (2 * q).log(), -(2 - 2 * q).log())
+
+    def standard_entropy(self) -> float:
+        return 1 + math.log(2)
+
+    def _divergence(self, other: Self) -> Tensor:
+        ratio, distance = self.scale / other.scale, (self.loc - other.loc).abs()
+        return ratio * torch.exp(-distance / self.scale) + distance / other.scale - ratio.log() - 1
 
     def standard_moments(self) -> tuple[float, float]:
         return 0.0, 2.0
@@ -41,12 +50,11 @@ class Laplace(LocationScaleFamily):
     """
 
     name = "laplace"
-    is_symmetric = True
+    is_symmetric = first_output_is_mean = True
     law_type = LaplaceLaw
     standard_variance = 2.0
     largest_log_scale = 0.45
-    has_log_tails = True
-    is_smooth = False
+    quirks = quirks_of("kink")
     derivation = Derivation(
         suits="real numbers with a sharp peak and some outliers",
         distribution="t ~ Laplace(μ, b), with μ = loc and b = scale",
@@ -59,5 +67,5 @@ class Laplace(LocationScaleFamily):
     def standard(self, z: Value, *shapes: Value) -> tuple[Value, Value, Sequence[Value]]:
         return absolute(z) + math.log(2), where(z > 0, 1.0, where(z < 0, -1.0, 0.0)), ()
 
-    def standard_tails(self, z: Value) -> Tails:
+    def standard_tails(self, z: Value, *shapes: Value) -> Tails:
         return symmetric_tails(z, where(z > 0, -z, z) - math.log(2), 1.0)

@@ -21,6 +21,9 @@ class LogisticLaw(LocationScaleLaw):
     def standard_icdf(self, q: Tensor) -> Tensor:
         return q.logit()
 
+    def standard_entropy(self) -> float:
+        return 2.0
+
     def standard_moments(self) -> tuple[float, float]:
         return 0.0, math.pi**2 / 3
 
@@ -40,10 +43,9 @@ class Logistic(LocationScaleFamily):
     """
 
     name = "logistic"
-    is_symmetric = True
+    is_symmetric = first_output_is_mean = True
     law_type = LogisticLaw
     standard_variance = math.pi**2 / 3
-    has_log_tails = True
     derivation = Derivation(
         suits="real numbers with tails a little heavier than normal",
         distribution="t = loc + scale × z, where z is standard logistic",
@@ -60,6 +62,6 @@ class Logistic(LocationScaleFamily):
         size = expm1(where(z > 0, -z, z)) * larger
         return rising + falling, where(z > 0, -size, size), ()
 
-    def standard_tails(self, z: Value) -> Tails:
+    def standard_tails(self, z: Value, *shapes: Value) -> Tails:
         (rising, falling), (below, above) = softpluses(z), sigmoids(z)
         return Tails(Tail(-falling, [above]), Tail(-rising, [-below]))

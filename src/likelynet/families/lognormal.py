@@ -21,6 +21,12 @@ class LogNormalLaw(TransformedLaw):
     def mean(self) -> Tensor:
         return self.base.exp_moment(1.0)
 
+    def mode(self) -> Tensor:
+        return torch.exp(self.base.loc - self.base.scale.square())
+
+    def entropy(self) -> Tensor:
+        return self.base.loc + self.base.scale.log() + self.base.standard_entropy()
+
     def variance(self) -> Tensor:
         return self.mean().square() * self.base.scale.square().expm1()
 

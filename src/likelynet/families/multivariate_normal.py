@@ -11,9 +11,12 @@ from torch import Tensor
 
 from likelynet.families.core.family import Derivation, Family
 from likelynet.families.core.outputs import ACTIVATIONS, Output
+from likelynet.families.core.quirks import quirks_of
 from likelynet.families.core.supports import Interval
 from likelynet.families.core.units import Units
 from likelynet.families.laws import Law
+from likelynet.families.laws.draws import standard_normal
+from likelynet.families.laws.vectors import VectorLaw
 from likelynet.families.normal import NormalLaw
 from likelynet.numerics.columns import Columns, TensorColumns, Value
 from likelynet.numerics.elementary import HALF_LOG_TWO_PI, total
@@ -46,6 +49,28 @@ def _by_substitution(raw: Columns, target: Columns) -> tuple[Value, Sequence[Val
     ]
 
 
+@dataclass(frozen=True, eq=False)
+class MultivariateNormalLaw(VectorLaw):
+    loc: Tensor
+    scale_tril: Tensor
+
+    def sample(self, generator: torch.Generator | None) -> Tensor:
+        return self.loc + (self.scale_tril @ standard_normal(self.loc, generator).unsqueeze(-1)).squeeze(-1)
+
+    def entropy(self) -> Tensor:
+        return (self.scale_tril.diagonal(dim1=-2, dim2=-1).log() + (0.5 + HALF_LOG_TWO_PI)).sum(-1)
+
+    def mode(self) -> Tensor:
+        return self.loc
+
+    def _divergence(self, other: Self) -> Tensor:
+        spread, offset = (
+            torch.linalg.solve_triangular(other.scale_tril, own, upper=False).square().sum((-2, -1))
+            for own in (self.scale_tril, (self.loc - other.loc).unsqueeze(-1))
+        )
+        return 0.5 * (spread + offset - self.loc.shape[-1]) + other.entropy() - self.entropy()
+
+
 @dataclass(frozen=True)
 class _Vectors(Interval):
     def widths(self, n_outputs: int) -> tuple[int, ...]:
@@ -68,7 +93,7 @@ class MultivariateNormal(Family):
         "identity → loc, softplus → diagonal of scale_tril, identity → its other entries over that diagonal"
     )
     support = _Vectors("rows of d real numbers, for d(d + 3)/2 raw outputs")
-    always_double = True
+    quirks = quirks_of("needs double")
     guess_is_best = True
     derivation = Derivation(
         suits="several real numbers with correlated noise",
@@ -96,7 +121,7 @@ class MultivariateNormal(Family):
         return self.dimension is None
 
     @property
-    def fused(self) -> bool:
+    def traceable(self) -> bool:
         return self.dimension is not None and self.dimension <= _MOST_FUSED
 
     def fits_width(self, n_outputs: int) -> bool:
@@ -156,10 +181,9 @@ class MultivariateNormal(Family):
         parameters = self.parameters(raw)
         return NormalLaw(parameters["loc"], parameters["scale_tril"].norm(dim=-1))
 
-    def sample(self, raw: Tensor, generator: torch.Generator | None, trials: Tensor | None = None) -> Tensor:
+    def joint_law(self, raw: Tensor) -> Law:
         parameters = self.parameters(raw)
-        noise = torch.special.ndtri(self.law(raw).uniform(generator)).unsqueeze(-1)
-        return parameters["loc"] + (parameters["scale_tril"] @ noise).squeeze(-1)
+        return MultivariateNormalLaw(parameters["loc"], parameters["scale_tril"])
 
     def natural_units(self, target: Tensor, weight: Tensor) -> Units:
         return Units.joined([Units.of(column, weight, shifted=True) for column in target.T])

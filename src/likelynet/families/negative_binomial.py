@@ -28,6 +28,9 @@ class NegativeBinomialLaw(Law):
 
     domain = COUNT
 
+    def mode(self) -> Tensor:
+        return (self.mean_ * (1 - 1 / self.size)).clamp(min=0).floor()
+
     def mean(self) -> Tensor:
         return self.mean_
 
@@ -52,7 +55,8 @@ class NegativeBinomial(Family):
     name = "negative_binomial"
     outputs = (Output("mean", "exp"), Output("size", "exp"))
     support = COUNT
-    takes_exposure = True
+    log_mean_outputs = (0,)
+    first_output_is_mean = True
     derivation = Derivation(
         suits="counts whose variance exceeds their mean",
         distribution="t ~ NegativeBinomial(μ, r), with μ = mean and r = size",

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from likelynet.families.categorical import class_shares, draw_classes
-from likelynet.families.core.family import CellwiseFamily, Derivation, Predictor
+from likelynet.families.categorical import class_shares
+from likelynet.families.core.family import CellwiseFamily, Derivation
+from likelynet.families.core.fittable import Predictor
 from likelynet.families.core.outputs import ACTIVATIONS, Output
 from likelynet.families.core.supports import ClassIndex, Interval
 from likelynet.families.laws import Law
+from likelynet.families.laws.draws import draw_classes
 from likelynet.numerics.columns import Columns, Value
 from likelynet.numerics.elementary import absolute, row_sum, where, widen_if
 from likelynet.numerics.special import sigmoids, softpluses
@@ -35,6 +37,9 @@ class OrdinalLaw(Law):
             * pad((-self.cuts).sigmoid(), (1, 0), value=1.0)
             * gaps
         )
+
+    def outcomes(self) -> Tensor:
+        return torch.arange(self.cuts.shape[-1] + 1, dtype=self.cuts.dtype, device=self.cuts.device)
 
     def mean(self) -> Tensor:
         return (-self.cuts).sigmoid().sum(-1)

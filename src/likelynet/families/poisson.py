@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -30,6 +31,12 @@ class PoissonLaw(Law):
 
     domain = COUNT
 
+    def mode(self) -> Tensor:
+        return self.rate.floor()
+
+    def _divergence(self, other: Self) -> Tensor:
+        return torch.xlogy(self.rate, self.rate / other.rate) - self.rate + other.rate
+
     def mean(self) -> Tensor:
         return self.rate
 
@@ -50,7 +57,8 @@ class Poisson(Family):
     name = "poisson"
     outputs = (Output("rate", "exp"),)
     support = COUNT
-    takes_exposure = True
+    log_mean_outputs = (0,)
+    first_output_is_mean = True
     derivation = Derivation(
         suits="counts whose variance equals their mean",
         distribution="t ~ Poisson(λ), with λ = rate",

@@ -20,7 +20,7 @@ def register(exports: dict[str, Any]) -> None:
         if (
             isinstance(kind, type)
             and issubclass(kind, Family)
-            and kind.portable is not False
+            and "user code" not in kind.quirks
             and dataclasses.is_dataclass(kind)
         ):
             _by_class[kind.__name__] = kind
@@ -73,6 +73,8 @@ def _parsed(text: str) -> Family:
                 )
                 takes_a_list = kind in ("Grades", "Joint") and len(values) > 1
                 return _by_class[kind](*([values] if takes_a_list else values), **options)
+            case ast.List(elts=items):
+                return list(map(built, items))
             case ast.Name(id=name) if name != "inf":
                 return family(name)
         return ast.literal_eval(ast.unparse(node).replace("inf", "1e999"))

@@ -53,6 +53,9 @@ class SinhArcsinhLaw(LocationScaleLaw):
     def exp_moment(self, power: float) -> Tensor:
         return torch.where(self.lightness <= 0.5, math.inf, super().exp_moment(power))
 
+    def standard_mode(self) -> None:
+        return None
+
     def standard_moments(self) -> tuple[Tensor, Tensor]:
         def mean_cosh(power: Tensor) -> Tensor:
             # Trapezoids over the normal score; the closed form's Bessel functions are several times slower.

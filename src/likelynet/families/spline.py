@@ -7,9 +7,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from likelynet.families.core.family import Derivation, Predictor
+from likelynet.families.core.family import Derivation
+from likelynet.families.core.fittable import Predictor
 from likelynet.families.core.location_scale import LOC_AND_SCALE, LocationScaleFamily
 from likelynet.families.core.outputs import Output
+from likelynet.families.core.quirks import quirks_of
 from likelynet.families.laws import Law
 from likelynet.families.normal import NormalLaw
 from likelynet.numerics.columns import Value
@@ -36,7 +38,7 @@ class Spline(LocationScaleFamily):
 
     name = "spline"
     activation = "identity → loc, softplus → scale, softmax → weights"
-    always_double = True  # a bump's narrowness magnifies the rounding of z
+    quirks = quirks_of("needs double")  # a bump's narrowness magnifies the rounding of z
     standard_variance = 1.5
     derivation = Derivation(
         suits="real numbers that no named shape fits",

@@ -11,6 +11,7 @@ from torch import Tensor
 from likelynet.families.core.constant import weighted_moments
 from likelynet.families.core.family import Derivation, Family
 from likelynet.families.core.outputs import Output
+from likelynet.families.core.quirks import quirks_of
 from likelynet.families.core.supports import Interval
 from likelynet.families.core.units import Units
 from likelynet.families.gamma import GammaLaw, regularised_gamma
@@ -96,9 +97,8 @@ class Tweedie(Family):
     name = "tweedie"
     outputs = (Output("mean", "exp", "scale"), Output("dispersion", "exp"), Output("power", "1 + sigmoid"))
     support = NON_NEGATIVE
-    takes_exposure = True
-    always_double = True
-    has_slow_tails = True
+    log_mean_outputs = (0,)
+    quirks = quirks_of("needs double", "slow tails")
     derivation = Derivation(
         suits="totals of a random number of amounts, often exactly 0",
         distribution="t is a sum of Poisson(λ) gamma amounts, with variance φμᵖ: φ = dispersion, μ = mean, p = power",

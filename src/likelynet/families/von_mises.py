@@ -4,14 +4,16 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import Self, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from likelynet.families.core.family import Derivation, Family, Predictor
+from likelynet.families.core.family import Derivation, Family
+from likelynet.families.core.fittable import Predictor
 from likelynet.families.core.outputs import Output
+from likelynet.families.core.quirks import quirks_of
 from likelynet.families.core.supports import REAL, Interval
 from likelynet.families.laws import Law, MixtureLaw
 from likelynet.numerics.approximation import on_unit_interval
@@ -36,7 +38,16 @@ _PIVOT = 6.0  # the concentration that the middle of the unit interval stands fo
 @on_unit_interval
 def _log_normaliser(u: Tensor) -> Tensor:
     """ln(2π I₀(κ) exp(−κ) / √u), of u = 6 / (6 + κ)."""
-    return torch.log(_TURN * torch.special.i0e(_PIVOT / u - _PIVOT)) - 0.5 * u.log()
+    # For large κ the slope of i0e is a difference that cancels, and the asymptotic series takes over.
+    is_sharp = u < 1e-3
+    broad, sharp = u.clamp(min=1e-3), u.clamp(max=1e-3)
+    inverse = sharp / (_PIVOT - _PIVOT * sharp)
+    series = inverse * polynomial(inverse, (1 / 8, 1 / 16, 25 / 384, 13 / 128))
+    return torch.where(
+        is_sharp,
+        series + 0.5 * (math.log(_TURN / _PIVOT) - torch.log1p(-sharp)),
+        torch.log(_TURN * torch.special.i0e(_PIVOT / broad - _PIVOT)) - 0.5 * broad.log(),
+    )
 
 
 def circular_variance(concentration: Tensor) -> Tensor:
@@ -72,6 +83,20 @@ class VonMisesLaw(Law):
 
     def variance(self) -> Tensor:
         return circular_variance(self.concentration)
+
+    def mode(self) -> Tensor:
+        return self.loc
+
+    def _mean_loss(self, other: Self) -> Tensor:
+        offset = (1 - self.variance()) * 2 * ((self.loc - other.loc) / 2).sin().square()
+        normaliser = torch.log(_TURN * torch.special.i0e(other.concentration))
+        return other.concentration * (self.variance() + offset) + normaliser
+
+    def entropy(self) -> Tensor:
+        return self._mean_loss(self)
+
+    def _divergence(self, other: Self) -> Tensor:
+        return self._mean_loss(other) - self.entropy()
 
     def _beyond(self, angle: Tensor) -> Tensor:
         """The probability of the arc from `angle` up to π, measured from the mode."""
@@ -174,7 +199,7 @@ class VonMises(Family):
         closed=True,
         remedy="Convert degrees to radians, and take whole turns off.",
     )
-    is_circular = True
+    quirks = quirks_of("circular")
     derivation = Derivation(
         suits="angles, directions and times of day",
         distribution="t ~ VonMises(μ, κ), with μ = loc and κ = concentration",

@@ -3,14 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from likelynet.families.core.constant import weighted_moments
-from likelynet.families.core.family import Derivation, Directions, Family
+from likelynet.families.core.family import Derivation, Family
+from likelynet.families.core.fittable import Directions
 from likelynet.families.core.outputs import Output
+from likelynet.families.core.quirks import quirks_of
 from likelynet.families.core.supports import POSITIVE
 from likelynet.families.gamma import edge_limit
 from likelynet.families.laws import Law, special
@@ -26,6 +29,18 @@ class WeibullLaw(Law):
     shape_: Tensor
 
     domain = POSITIVE
+    pathwise = True
+
+    def entropy(self) -> Tensor:
+        return np.euler_gamma * (1 - 1 / self.shape_) + (self.scale / self.shape_).log() + 1
+
+    def mode(self) -> Tensor:
+        rising = self.shape_ > 1
+        return rising * self.scale * torch.where(rising, 1 - 1 / self.shape_, 1.0) ** (1 / self.shape_)
+
+    def _divergence(self, other: Self) -> Tensor:
+        ratio, gap = other.shape_ / self.shape_, other.shape_ * (self.scale / other.scale).log()
+        return np.euler_gamma * (ratio - 1) - gap + torch.expm1((1 + ratio).lgamma() + gap) - ratio.log()
 
     def mean(self) -> Tensor:
         return self.scale * torch.lgamma(1 + 1 / self.shape_).exp()
@@ -64,8 +79,7 @@ class Weibull(Family):
     name = "weibull"
     outputs = (Output("scale", "exp", "scale"), Output("shape", "exp"))
     support = POSITIVE
-    has_edges = True
-    has_log_tails = True
+    quirks = quirks_of("edges")
     derivation = Derivation(
         suits="lifetimes and times to an event",
         distribution="t ~ Weibull(λ, k), with λ = scale and k = shape",

@@ -5,7 +5,7 @@ import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import torch
 
@@ -27,12 +27,12 @@ class Formula(Protocol):
     """A loss per row. It must be hashable, and equal formulas must compute the same thing."""
 
     @property
-    def fused(self) -> bool:
-        """Whether it can be traced. If not, it only ever sees tensors and its gradient is ignored."""
+    def traceable(self) -> bool:
+        """If not, it only ever sees tensors, and the gradient that it gives is ignored."""
 
     @property
-    def always_double(self) -> bool:
-        """Whether single precision is never enough."""
+    def quirks(self) -> frozenset[str]:
+        """Among them "needs double", if single precision is never enough."""
 
     @property
     def cellwise(self) -> bool:
@@ -55,12 +55,38 @@ class Formula(Protocol):
         """Raise an error if the data, with `target` as (rows, columns), is the reason for a NaN loss."""
 
 
+class Call(NamedTuple):
+    """Everything that a loss depends on but the raw outputs, which are (..., outputs)."""
+
+    formula: Formula
+    target: torch.Tensor  # (...) or (..., columns)
+    weight: torch.Tensor | None = None  # (...)
+    mask: torch.Tensor | None = None  # (...)
+    reduction: Reduction = "mean"
+    class_weight: torch.Tensor | None = None  # (outputs,)
+    divisor: torch.Tensor | None = None  # of a sum; 0 counts as 1
+
+    @property
+    def tensors(self) -> tuple[torch.Tensor | None, ...]:
+        return self.target, self.weight, self.mask, self.class_weight, self.divisor
+
+    @staticmethod
+    def of(formula: Formula, reduction: Reduction, *tensors: Any) -> "Call":
+        target, weight, mask, class_weight, divisor = tensors
+        return Call(formula, target, weight, mask, reduction, class_weight, divisor)
+
+    def check(self, raw: torch.Tensor) -> None:
+        """Raise an error if the data is the reason for a NaN loss."""
+        target = self.target.reshape(raw.shape[:-1].numel(), -1)
+        self.formula.check(raw.shape[-1], target, self.weight, self.mask)
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     """A formula in one precision, with weights applied.
 
-    Its inputs are the arrays "raw" and "target", a row's "weight" (0 where masked), whether the row is "counted"
-    (its weight was not 0 before any rounding), and the gradient's "scale".
+    Its inputs are the arrays "raw", "target" and "class_weight", a row's "weight" (0 where masked), whether the
+    row is "counted" (its weight was not 0 before any rounding), and the gradient's "scale".
     In single precision, rows with `redo` set are wrong and must be run again in double precision.
     """
 
@@ -84,7 +110,7 @@ def trace_both(
     if formula.cellwise and raw_width > UNROLLED_CELLS:
         raw_width, target_width = ANY_WIDTH, 1 if target_width == 1 else ANY_WIDTH
     record = functools.partial(trace, formula, raw_width, target_width, narrowed=narrowed)
-    fast = None if raw_is_double or formula.always_double else record(single=True)
+    fast = None if raw_is_double or "needs double" in formula.quirks else record(single=True)
     return fast, record(single=False), raw_width, target_width
 
 
@@ -92,6 +118,7 @@ def trace(formula: Formula, raw_width: int, target_width: int, *, single: bool, 
     """Record a formula. `narrowed` says that a single-precision program is given a double target."""
     graph = Graph(single)
     raw, target = TracedColumns(graph, "raw", raw_width), TracedColumns(graph, "target", target_width)
+    raw.class_weights = TracedColumns(graph, "class_weight", raw_width)
     weight, scale = graph.add("weight"), graph.add("scale")
     loss, slopes = formula.formula(raw, target)
     gradient = [graph.lift(slope) for slope in slopes]

@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from likelynet.kernels.formula import Formula, Reduction
+from likelynet.kernels.formula import Call
 from likelynet.numerics.columns import TensorColumns
 
 
@@ -12,14 +12,8 @@ def widest_dtype(tensor: torch.Tensor) -> torch.dtype:
     return torch.float32 if tensor.is_mps else torch.float64
 
 
-def run_on_tensors(
-    formula: Formula,
-    raw: torch.Tensor,
-    target: torch.Tensor,
-    weight: torch.Tensor | None,
-    mask: torch.Tensor | None,
-    reduction: Reduction,
-) -> torch.Tensor:
+def run_on_tensors(raw: torch.Tensor, call: Call) -> torch.Tensor:
+    formula, target, weight, mask, reduction, class_weight, divisor = call
     dtype = widest_dtype(raw)
     outputs, target = raw.to(dtype), target.to(dtype)
     if target.ndim < raw.ndim:
@@ -34,12 +28,31 @@ def run_on_tensors(
     evaluated = counted | (accepted & outputs.isfinite().all(-1, keepdim=True) & weight.requires_grad)
     outputs = torch.where(evaluated, outputs, 0.0)
     target = torch.where(evaluated & accepted, target, formula.placeholder(target.shape[-1]))
-    loss, _ = formula.formula(TensorColumns(outputs), TensorColumns(target))
+    columns = TensorColumns(outputs)
+    if class_weight is not None:
+        columns.class_weights = TensorColumns(class_weight.to(dtype))
+    loss, _ = formula.formula(columns, TensorColumns(target))
     invalid = counted & ~(accepted & (weight >= 0) & (weight < math.inf))
     loss = (torch.where(evaluated, loss, 0.0) * torch.where(invalid, math.nan, weight)).squeeze(-1)
     if reduction != "none":
         loss = loss.sum()
     if reduction == "mean":
-        weight_sum = weight.sum()
-        loss = loss / torch.where(weight_sum == 0, 1.0, weight_sum)
+        divisor = weight.sum()
+    if divisor is not None:
+        loss = loss / torch.where(divisor == 0, 1.0, divisor)
     return loss.to(torch.promote_types(raw.dtype, torch.float32))
+
+
+def gradient_on_tensors(raw: torch.Tensor, call: Call) -> tuple[torch.Tensor, torch.Tensor]:
+    """The loss and the gradient of its sum, as a kernel gives them: outside autograd."""
+    # Inside an operator, PyTorch has switched autograd off at a lower level than `no_grad` does.
+    autograd_on = torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.AutogradFunctionality, False)
+    with autograd_on, torch.enable_grad():
+        raw = raw.detach().requires_grad_()
+        loss = run_on_tensors(raw, call)
+        return loss.detach(), torch.autograd.grad(loss.sum(), raw)[0]
+
+
+def differentiable_gradient(raw: torch.Tensor, call: Call, upstream: torch.Tensor) -> torch.Tensor:
+    """For second derivatives, which a kernel's gradient would make wrong: to autograd it is a constant."""
+    return torch.autograd.grad(run_on_tensors(raw, call), raw, upstream, create_graph=True)[0]

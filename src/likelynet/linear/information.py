@@ -21,7 +21,7 @@ _MOST_COUNTS = 100_000
 
 def covariances(problem: Problem, point: Tensor, hessian: Tensor, *, expected: bool) -> dict[str, np.ndarray]:
     raw, bread = problem.raw(point), torch.linalg.inv(hessian)
-    if not problem.family.is_smooth:
+    if problem.family.has("kink"):
         found = {"outer": bread}
     else:
         found = {"observed": bread, "robust": bread @ problem.outer_products(problem.at(raw)[1]) @ bread}
@@ -60,7 +60,7 @@ def _fisher_information(family: Family, raw: Tensor, target: Tensor) -> Tensor:
         return result
     low, high = (
         distribution.interval(1 - 1e-10)
-        if family.is_ordered
+        if not family.has("unordered")
         else (0 * raw[:, 0], raw.new_tensor(raw.shape[1] - 1))
     )
     if (count := int((high - low).max()) + 1) > _MOST_COUNTS:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from likelynet.families import Family
 from likelynet.families.core.constant import best_constant
-from likelynet.families.core.family import Predictor
+from likelynet.families.core.fittable import Predictor
 from likelynet.kernels import loss_and_gradient
 from likelynet.numerics.samples import evenly
 
@@ -113,7 +113,7 @@ class Problem:
 
     def hessian(self, raw: Tensor, gradient: Tensor, units: Tensor, *, rough: bool) -> Tensor:
         """By differences of the exact gradient. Central ones leave about nine digits, and `rough` ones six."""
-        if not self.family.is_smooth:
+        if self.family.has("kink"):
             return self.outer_products(gradient)
 
         def moved(k: int, step: float) -> Tensor:
@@ -154,13 +154,12 @@ class Problem:
                 raise self._runs_away(step)
             for length in min(1, 20 / max(largest, 1e-300)) * 0.5 ** np.arange(40.0):
                 trial = self.at(raw + length * change)
-                if (
-                    trial[0]
-                    <= loss + 1e-14 * (abs(loss) + len(raw) * self.mean_weight) * self.family.is_smooth
+                if trial[0] <= loss + 1e-14 * (abs(loss) + len(raw) * self.mean_weight) * (
+                    not self.family.has("kink")
                 ):
                     break
             stalled = not trial[0] < loss - 10 * _FLAT * self.mean_weight
-            if not self.family.is_smooth and stalled and gain < 0.1 + 10 * len(point) ** 2 / len(raw):
+            if self.family.has("kink") and stalled and gain < 0.1 + 10 * len(point) ** 2 / len(raw):
                 return point, hessian  # at a kink the gradient never vanishes
             point, raw, (loss, gradient) = point + length * step, raw + length * change, trial
         raise FitError(

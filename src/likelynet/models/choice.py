@@ -85,7 +85,7 @@ def class_target(wanted: Any, order: Sequence[Any] | None, observed: Observation
     return class_form(
         observed,
         order,
-        needs_order=order is not None or any(own.is_ordered for own in named_families(wanted)),
+        needs_order=order is not None or any(not own.has("unordered") for own in named_families(wanted)),
     )
 
 

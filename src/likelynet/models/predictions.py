@@ -38,12 +38,9 @@ class Predictions:
     def __getitem__(self, rows: Any) -> "Predictions":
         whole = self.distribution
         if isinstance(rows, str):
-            return Predictions(whole[rows])  # type: ignore[index]
+            return Predictions(whole[rows])
         index = torch.from_numpy(np.atleast_1d(np.arange(len(self))[rows]))
-        trials = None if whole.trials is None else whole.trials[index]
-        return Predictions(
-            self.family.distribution(whole.raw[index], trials=trials, members=True), self.classes
-        )
+        return Predictions(whole[index], self.classes)
 
     @property
     def parameters(self) -> dict[str, np.ndarray]:
@@ -78,18 +75,32 @@ class Predictions:
     @property
     def model_variance(self) -> np.ndarray:
         """The rest of the variance, which comes from the members' disagreement."""
-        if self.family.is_circular:
-            return np.maximum(self.variance - self.noise_variance, 0)
-        return _array(self._members.mean.var(1, correction=0))
+        spread = _array(self._members.mean.var(1, correction=0))
+        if self.family.has("circular"):
+            return np.where(self.angles, np.maximum(self.variance - self.noise_variance, 0), spread)
+        return spread
+
+    @property
+    def angles(self) -> np.ndarray:
+        """Whether the target is an angle; for several targets, whether each column of `mean` is."""
+        if not self.family.support.allows_missing:
+            return np.array(self.family.has("circular"))
+        targets = [self.distribution[k] for k in range(len(self.family.inner))]
+        return np.concatenate([[one.family.has("circular")] * one.mean[0].numel() for one in targets])
+
+    def _is_target(self, y: Any) -> bool | None:
+        """A table with a line for each row holds those rows' targets, however few the rows are."""
+        shape, widths = np.shape(y), self.family.support.widths(self.distribution.raw.shape[-1])
+        return (len(shape) == 2 and shape[0] == len(self) and shape[1] in widths) or None
 
     def log_prob(self, y: Any) -> np.ndarray:
-        return _array(self.distribution.log_prob(y))
+        return _array(self.distribution.log_prob(y, as_target=self._is_target(y)))
 
     def cdf(self, y: Any) -> np.ndarray:
-        return _array(self.distribution.cdf(y))
+        return _array(self.distribution.cdf(y, as_target=self._is_target(y)))
 
     def sf(self, y: Any) -> np.ndarray:
-        return _array(self.distribution.sf(y))
+        return _array(self.distribution.sf(y, as_target=self._is_target(y)))
 
     def icdf(self, q: Any) -> np.ndarray:
         return _array(self.distribution.icdf(q))
@@ -102,10 +113,10 @@ class Predictions:
         return _array(lower), _array(upper)
 
     def crps(self, y: Any) -> np.ndarray:
-        return _array(self.distribution.crps(y))
+        return _array(self.distribution.crps(y, as_target=self._is_target(y)))
 
     def pit(self, y: Any, random_state: Any = None) -> np.ndarray:
-        return _array(self.distribution.pit(y, _generator(random_state)))
+        return _array(self.distribution.pit(y, _generator(random_state), as_target=self._is_target(y)))
 
     def sample(self, shape: Any = (), random_state: Any = None) -> np.ndarray:
         return _array(self.distribution.sample(shape, _generator(random_state)))

@@ -57,7 +57,7 @@ def _classes(fitted: Fitted, predictions: Predictions) -> pl.DataFrame:
 
 def _numbers(fitted: Fitted, predictions: Predictions, level: float) -> pl.DataFrame:
     results = {"mean": predictions.mean}
-    if fitted.family.is_ordered:
+    if not fitted.family.has("unordered"):
         lower, upper = fitted.interval(predictions, level)
         results |= {"median": predictions.median, "lower": lower, "upper": upper}
     if results["mean"].ndim == 1:

@@ -17,6 +17,8 @@ class Columns:
     """A row's values: by position (`loc, scale = raw`) or, where the width varies, all at once (`cells`)."""
 
     width: int
+    class_weights: Columns
+    """Of the raw outputs, where a call gives them: one weight for each cell, the same on every row."""
 
     def __getitem__(self, position: int) -> Value:
         raise NotImplementedError
@@ -80,7 +82,7 @@ class TensorColumns(Columns):
         return torch.arange(self.width, dtype=self.tensor.dtype, device=self.tensor.device)
 
     def cell_at(self, position: Value) -> Value:
-        return self.tensor.gather(-1, position.long())
+        return self.tensor.expand(*position.shape[:-1], -1).gather(-1, position.long())
 
     def part(self, start: int, width: int) -> Columns:
         return TensorColumns(self.tensor[..., start : start + width])

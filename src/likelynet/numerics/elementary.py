@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 import torch
 
 from likelynet.numerics.columns import Value
-from likelynet.numerics.graph import OPTIONAL, ROW, Node
+from likelynet.numerics.graph import OPTIONAL, ROW, Node, Rule
 
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -32,6 +32,18 @@ def widen_if(condition: Value) -> None:
     """Have a kernel redo, in double precision, the rows on which `condition` holds."""
     if is_single(condition):
         condition.graph.inexact.append(row_any(condition))
+
+
+def with_slope(value: Value, x: Value, slope: Callable[[], Value] | None, floor: float = 0.0) -> Value:
+    """`value`, noted as a function of x, so that derived gradients need not look at how it was computed."""
+    if isinstance(value, Node):
+        value.graph.rules[value.number] = Rule(x, slope, floor)
+    return value
+
+
+def frozen(x: Value) -> Value:
+    """x as a constant: for a choice, such as the scale of a quadrature rule, that the result does not depend on."""
+    return with_slope(x.graph.add("neg", -x), x, None) if isinstance(x, Node) else x.detach()
 
 
 def where(condition: Value, a: Value, b: Value) -> Value:
@@ -111,7 +123,16 @@ def terms(like: Value, values: tuple[float, ...]) -> Value:
     """Constants as cells, to sum a series or a quadrature rule with `row_sum`."""
     if isinstance(like, Node):
         return like.graph.add("table", detail=values, width=len(values))
-    return torch.tensor(values, dtype=like.dtype, device=like.device)
+    if like.is_cpu or type(like) is not torch.Tensor or torch.compiler.is_compiling():
+        return torch.tensor(values, dtype=like.dtype, device=like.device)
+    return _kept_on_device(values, like.dtype, like.device)
+
+
+@functools.cache
+def _kept_on_device(values: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """A copy at each call would wait for the device, which a CUDA graph's capture may not do."""
+    with torch.inference_mode(False):
+        return torch.tensor(values, dtype=dtype, device=device)
 
 
 def multiply_add(a: Value, b: Value, c: Value) -> Value:
@@ -132,24 +153,26 @@ def exp(x: Value) -> Value:
     if not isinstance(x, Node):
         return x.exp()
     power, rest = _exp_parts(x)
-    return power * (rest + 1)
+    value = power * (rest + 1)
+    return with_slope(value, x, lambda: value)
 
 
 def exp_of_nonpositive(x: Value) -> Value:
     """exp(x) for x ≤ 0, in two thirds of the instructions. Its relative error grows by 1e-8 with each unit of x."""
     if not is_single(x):
         return exp(x)
-    x, rounder = at_least(x, -127 * math.log(2)), 1.5 * 2.0**23 + 127
-    shifted = multiply_add(x, 1 / math.log(2), rounder)
-    fraction = multiply_add(x, 1 / math.log(2), rounder - shifted)
-    return _from_bits(_to_bits(shifted) << 23) * polynomial(fraction, _POWER_OF_TWO)
+    bounded, rounder = at_least(x, -127 * math.log(2)), 1.5 * 2.0**23 + 127
+    shifted = multiply_add(bounded, 1 / math.log(2), rounder)
+    fraction = multiply_add(bounded, 1 / math.log(2), rounder - shifted)
+    value = _from_bits(_to_bits(shifted) << 23) * polynomial(fraction, _POWER_OF_TWO)
+    return with_slope(value, x, lambda: value)
 
 
 def expm1(x: Value) -> Value:
     if not isinstance(x, Node):
         return x.expm1()
     power, rest = _exp_parts(x)
-    return where(power < math.inf, multiply_add(power, rest, power - 1), power)
+    return with_slope(where(power < math.inf, multiply_add(power, rest, power - 1), power), x, lambda: exp(x))
 
 
 def log(x: Value) -> Value:
@@ -157,24 +180,25 @@ def log(x: Value) -> Value:
         return x.log()
     if x.graph.single:
         widen_if(~((x > 1e-37) & (x < math.inf)))
-        return _log_of_normal_number(x)
+        return with_slope(_log_of_normal_number(x), x, lambda: 1 / x)
     subnormal = x < 1e-300
     value = _log_of_normal_number(where(subnormal, x * 2.0**64, x)) - where(subnormal, 64 * math.log(2), 0.0)
-    return where(x > 0, where(x < math.inf, value, x), where(x == 0, -math.inf, math.nan))
+    value = where(x > 0, where(x < math.inf, value, x), where(x == 0, -math.inf, math.nan))
+    return with_slope(value, x, lambda: 1 / x)
 
 
 def log1p(x: Value) -> Value:
     if not isinstance(x, Node):
         return x.log1p()
     rounded = 1 + x
-    return log(rounded) + where(absolute(x) < 0.5, x - (rounded - 1), 0.0)
+    return with_slope(log(rounded) + where(absolute(x) < 0.5, x - (rounded - 1), 0.0), x, lambda: 1 / rounded)
 
 
 def log1p_small(x: Value) -> Value:
     """ln(1 + x) for −½ ≤ x ≤ 1, at half the cost of `log1p`."""
     if not isinstance(x, Node):
         return x.log1p()
-    return _twice_atanh(x / (x + 2), 7 if x.graph.single else 17)
+    return with_slope(_twice_atanh(x / (x + 2), 7 if x.graph.single else 17), x, lambda: 1 / (1 + x))
 
 
 def sin_cos(x: Value) -> tuple[Value, Value]:
@@ -187,7 +211,8 @@ def sin_cos(x: Value) -> tuple[Value, Value]:
     orders = range(7 if x.graph.single else 12)
     sine = angle * polynomial(angle * angle, [(-1) ** k / math.factorial(2 * k + 1) for k in orders])
     cosine = polynomial(angle * angle, [(-1) ** k / math.factorial(2 * k) for k in orders])
-    return sign * sine, sign * cosine
+    sine, cosine = sign * sine, sign * cosine
+    return with_slope(sine, x, lambda: cosine, floor=2), with_slope(cosine, x, lambda: -sine, floor=2)
 
 
 def _float_format(x: Node) -> tuple[int, int]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
 
 Kind = Literal["real", "flag", "bits"]
 
@@ -18,6 +19,14 @@ OPTIONAL = "optional"
 """An operation on a condition and a value, which is the value on the rows where the condition holds."""
 
 
+class Rule(NamedTuple):
+    """Says that a node is a known function of `argument`, whatever instructions approximate it."""
+
+    argument: Node
+    slope: Callable[[], Any] | None  # None for a value that derivatives treat as a constant
+    floor: float = 0.0  # its absolute error, in roundings of 1, where the relative error is not small
+
+
 class Graph:
     """The operations of one formula in one precision, in order and without repeats."""
 
@@ -25,6 +34,7 @@ class Graph:
         self.single = single
         self.nodes: list[Node] = []
         self.inexact: list[Node] = []  # flags, true on rows that single precision cannot serve
+        self.rules: dict[int, Rule] = {}
         self._known: dict[tuple[object, ...], Node] = {}
 
     def add(

@@ -19,6 +19,7 @@ from likelynet.numerics.elementary import (
     polynomial,
     total,
     where,
+    with_slope,
 )
 
 SHARP = 24.0
@@ -35,13 +36,17 @@ def sigmoids(x: Value) -> tuple[Value, Value]:
     odds = _exp_of_minus_abs(x)
     larger = 1 / (1 + odds)
     smaller = odds * larger
-    return where(x > 0, larger, smaller), where(x > 0, smaller, larger)
+    yes, no = where(x > 0, larger, smaller), where(x > 0, smaller, larger)
+    return with_slope(yes, x, lambda: larger * smaller), with_slope(no, x, lambda: -(larger * smaller))
 
 
 def softpluses(x: Value) -> tuple[Value, Value]:
     """softplus(x) and softplus(−x), which are −ln(1 − sigmoid(x)) and −ln sigmoid(x)."""
     shared = log1p_small(_exp_of_minus_abs(x))
-    return shared + where(x > 0, x, 0.0), shared - where(x > 0, 0.0, x)
+    return (
+        with_slope(shared + where(x > 0, x, 0.0), x, lambda: sigmoids(x)[0]),
+        with_slope(shared - where(x > 0, 0.0, x), x, lambda: -sigmoids(x)[1]),
+    )
 
 
 def softmax_parts(logits: Sequence[Value]) -> tuple[list[Value], list[Value]]:
@@ -139,7 +144,6 @@ def stirling(x: Value, log_x: Value) -> tuple[Value, Value]:
     remainder, slope = stirling_from_one(at_least(x, 1.0))
     small = at_most(x, 1.0)
     x_log_x = small * log_x
-    return (
-        where(x < 1, _small_remainder(small) - x_log_x - 0.5 * log_x, remainder),
-        where(x < 1, _small_remainder_slope(small) - x_log_x, slope),
-    )
+    remainder = where(x < 1, _small_remainder(small) - x_log_x - 0.5 * log_x, remainder)
+    slope = where(x < 1, _small_remainder_slope(small) - x_log_x, slope)
+    return with_slope(remainder, log_x, lambda: slope, floor=4), slope

@@ -185,6 +185,10 @@ class NetworkModel(Model):
             device = torch.empty(0, device=self.device).device
         except (AssertionError, RuntimeError, TypeError) as error:
             raise ValueError(f"device={self.device!r} cannot be used here ({error}); use 'cpu'") from None
+        if device.type not in ("cpu", "cuda"):
+            raise ValueError(
+                f"device={self.device!r} cannot fit a model, which needs double precision; use 'cpu' or 'cuda'"
+            )
         seconds = math.inf if self.time_limit is None else self.time_limit
         report = progress or (lambda stage, done: None)
         return FitSettings(

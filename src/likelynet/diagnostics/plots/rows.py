@@ -14,7 +14,7 @@ _MOST_STEMS = 80
 
 
 def _require_one_number(predictions: Predictions) -> None:
-    if predictions.distribution.event_shape or not predictions.family.is_ordered:
+    if predictions.distribution.event_shape or predictions.family.has("unordered"):
         raise ValueError(f"this plot is for a target of one number, not {predictions.family.name}")
 
 

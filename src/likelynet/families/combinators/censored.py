@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from likelynet.families.combinators.partial import TailWrapper, between
-from likelynet.families.core.family import Derivation, Directions
+from likelynet.families.core.family import Derivation
+from likelynet.families.core.fittable import Directions
 from likelynet.families.core.supports import Interval, Support
 from likelynet.families.laws import Law
 from likelynet.numerics.columns import Columns, Listed, Value
-from likelynet.numerics.elementary import log, only_if, where
+from likelynet.numerics.elementary import at_most, log, only_if, where
 from likelynet.numerics.tails import Tail, choose
 
 _NARROW = 1e-4  # below this change in the log tail, density × width is the more exact probability
@@ -57,8 +58,8 @@ class Censored(TailWrapper):
         return Bounds(description, self.base_support)
 
     @property
-    def takes_exposure(self) -> bool:
-        return self.base.takes_exposure
+    def log_mean_outputs(self) -> tuple[int, ...]:
+        return self.base.log_mean_outputs
 
     @property
     def mean_directions(self) -> Directions:
@@ -85,7 +86,8 @@ class Censored(TailWrapper):
 
         def of_range() -> list[Value]:
             inside, gap = between(at_low, self.base.log_tails(raw, high), ranged)
-            narrow = ranged & (gap > -_NARROW) & (high - low < _NARROW * (low - values.lower))
+            room = at_most(low - values.lower, values.upper - high)
+            narrow = ranged & (gap > -_NARROW) & (high - low < _NARROW * room)
             loss, gradient = self.base.formula(raw, Listed(low + 0.5 * (high - low)))
             by_density = Tail(log(where(narrow, high - low, 1.0)) - loss, [-slope for slope in gradient])
             tail = choose(narrow, by_density, inside)

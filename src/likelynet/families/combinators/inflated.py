@@ -6,19 +6,22 @@ import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from likelynet.families.bernoulli import UNSEEN
-from likelynet.families.categorical import Categorical, draw_classes
+from likelynet.families.categorical import Categorical
 from likelynet.families.combinators.wrapper import Wrapper
-from likelynet.families.core.family import Derivation, Directions, Family
+from likelynet.families.core.family import Derivation, Family
+from likelynet.families.core.fittable import Directions
 from likelynet.families.core.outputs import Output
-from likelynet.families.core.supports import Interval, is_at
+from likelynet.families.core.quirks import quirks_of
+from likelynet.families.core.supports import Interval, is_at, next_above
 from likelynet.families.core.units import Units
 from likelynet.families.laws import Law
+from likelynet.families.laws.draws import draw_classes
 from likelynet.kernels import loss_and_gradient
 from likelynet.numerics.columns import Columns, Listed, Value
 from likelynet.numerics.elementary import total, where, widen_if
@@ -90,11 +93,23 @@ class InflatedLaw(Law):
         between = self._at_points(lambda point: self._at_points(lambda other: abs(point - other)))
         return torch.where(own.isinf(), own, own - share * to_base - between / 2)
 
+    def entropy(self) -> Tensor | None:
+        own = None if self.base.has_masses else self.base.entropy()
+        return None if own is None else torch.special.entr(self.shares).sum(-1) + self.shares[..., -1] * own
+
+    def _divergence(self, other: Self) -> Tensor | None:
+        own = (
+            None if self.base.has_masses or self.points != other.points else self.base.divergence(other.base)
+        )
+        if own is None:
+            return None
+        return torch.xlogy(self.shares, self.shares / other.shares).sum(-1) + self.shares[..., -1] * own
+
     def sketch(self) -> tuple[Tensor, Tensor]:
         return self.base.sketch()
 
-    def landmarks(self, q: Tensor, upper: bool) -> list[Tensor]:
-        points = self.base.landmarks(q, upper)
+    def landmarks(self, q: Tensor, upper: bool, of_density: bool = False) -> list[Tensor]:
+        points = self.base.landmarks(q, upper, of_density)
         return [*points, *(torch.full_like(points[0], point) for point in self.points)]
 
     def edge_log_density(self, x: Tensor) -> Tensor:
@@ -105,9 +120,9 @@ class InflatedLaw(Law):
         draws, chosen = law.base.sample(generator), draw_classes(law.shares, generator)
         if not self.base.has_masses:
             # A draw that rounds onto an end of the base's range, in either precision, is not the point there.
-            ends = torch.tensor([self.base.domain.lower, self.base.domain.upper], dtype=torch.float32)
-            low, high = ends.nextafter(ends.flip(0)).tolist()
-            draws = draws.clamp(max(low, 1e-37) if low > 0 else low, high if ends[1] < math.inf else None)
+            ends = self.base.domain
+            low, high = next_above(ends.lower, 24), -next_above(-ends.upper, 24)
+            draws = draws.clamp(max(low, 1e-37) if low > 0 else low, high if ends.upper < math.inf else None)
         for k, point in enumerate(self.points):
             draws = torch.where(chosen == k, point, draws)
         return draws
@@ -124,12 +139,14 @@ class Inflated(Wrapper):
 
     at: Any = (0.0,)
 
+    quirks = quirks_of("tails need double")
+
     def __post_init__(self) -> None:
         super().__post_init__()
         points = tuple(float(point) for point in (self.at if isinstance(self.at, Sequence) else [self.at]))
         if not points or len(set(points)) < len(points) or not all(map(math.isfinite, points)):
             raise ValueError(f"at must be one or more different finite numbers, not {self.at!r}")
-        if self.base.is_circular:
+        if self.base.has("circular"):
             raise ValueError(f"Inflated needs a family on the number line, not {self.base.name}")
         if self.base_support.discrete and not all(self.base_support.holds(torch.tensor(points))):
             raise ValueError(
@@ -168,8 +185,8 @@ class Inflated(Wrapper):
         return (*self.base.outputs, *(Output(f"mass_at_{point:.12g}", activation) for point in self.at))
 
     @property
-    def takes_exposure(self) -> bool:
-        return self.base.takes_exposure and self.at == (0,)
+    def log_mean_outputs(self) -> tuple[int, ...]:
+        return self.base.log_mean_outputs if self.at == (0,) else ()
 
     @property
     def mean_directions(self) -> Directions:
@@ -178,13 +195,6 @@ class Inflated(Wrapper):
             self.base_support.upper: 1,
         }  # a mass there pulls the mean that way
         return self.base.mean_directions and (*self.base.mean_directions, *map(ends.get, self.at))
-
-    @property
-    def has_edges(self) -> bool:
-        return self.base.has_edges and not {self.base_support.lower, self.base_support.upper} <= {
-            *self.at,
-            math.inf,
-        }
 
     @property
     def derivation(self) -> Derivation:
@@ -249,10 +259,6 @@ class Inflated(Wrapper):
     @property
     def has_log_tails(self) -> bool:
         return self.base.has_log_tails and self.at == (self.base_support.lower,)
-
-    @property
-    def tails_need_double(self) -> bool:
-        return True
 
     def log_tails(self, raw: Columns, x: Value) -> Tails:
         width, inside = self.base.n_outputs, x > self.at[0]

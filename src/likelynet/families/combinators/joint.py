@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,11 +12,14 @@ import torch
 from torch import Tensor
 
 from likelynet.families import registry
-from likelynet.families.core.family import Derivation, Family, Predictor
+from likelynet.families.combinators.joint_distribution import JointPredictive, in_columns
+from likelynet.families.core.family import Derivation, Family
+from likelynet.families.core.fittable import Predictor
 from likelynet.families.core.outputs import Output
 from likelynet.families.core.predictive import Predictive
 from likelynet.families.core.supports import Support
 from likelynet.families.core.units import Units
+from likelynet.families.core.values import in_double
 from likelynet.numerics.columns import Columns, Value
 from likelynet.numerics.elementary import row_any, total, where
 
@@ -65,6 +68,8 @@ class _Filled(Columns):
 class _Columns(Support):
     joint: "Joint"
 
+    allows_missing = True
+
     def widths(self, n_outputs: int) -> tuple[int, ...]:
         return (self.joint.parts[-1].columns.stop,)
 
@@ -87,8 +92,6 @@ class Joint(Family):
     families: Any
     names: tuple[str, ...] = ()
 
-    allows_missing = True
-
     def __post_init__(self) -> None:
         given = self.families
         if isinstance(given, str | Family) or len(given) < 2:
@@ -96,7 +99,7 @@ class Joint(Family):
         families = tuple(map(registry.family, given.values() if isinstance(given, Mapping) else given))
         names = tuple(map(str, given if isinstance(given, Mapping) else self.names or range(len(families))))
         for family in families:
-            if family.needs_size or family.allows_missing:
+            if family.needs_size or family.support.allows_missing:
                 raise ValueError(
                     f"Joint cannot take {family.name} as it is: give each family its size, as in "
                     "family('categorical', n_outputs=3), and list all the targets in one Joint"
@@ -107,6 +110,13 @@ class Joint(Family):
         object.__setattr__(self, "families", families)
         object.__setattr__(self, "names", names)
         object.__setattr__(self, "_parts", tuple(Part(f, slice(*a), slice(*b)) for f, a, b in spans))
+        self._add_quirks()
+        if self.n_outputs > _MOST_FUSED or any(family.n_outputs > _MOST_FUSED_PART for family in families):
+            self._add_quirks("too wide to trace")
+
+    @property
+    def inner(self) -> tuple[Family, ...]:
+        return self.families
 
     @property
     def mean_directions(self) -> tuple[()]:
@@ -140,23 +150,6 @@ class Joint(Family):
     @functools.cached_property
     def support(self) -> Support:
         return _Columns("in turn, or NaN if missing, " + self._each(lambda family: family.support), self)
-
-    @property
-    def fused(self) -> bool:
-        small = all(family.fused and family.n_outputs <= _MOST_FUSED_PART for family in self.families)
-        return small and self.n_outputs <= _MOST_FUSED
-
-    @property
-    def portable(self) -> bool:
-        return all(family.portable for family in self.families)
-
-    @property
-    def always_double(self) -> bool:
-        return any(family.always_double for family in self.families)
-
-    @property
-    def takes_exposure(self) -> bool:
-        return bool(self.log_mean_outputs)
 
     @property
     def log_mean_outputs(self) -> tuple[int, ...]:
@@ -202,8 +195,8 @@ class Joint(Family):
         return JointPredictive(self, raw, exposure=exposure, trials=trials, members=members)
 
     def sample(self, raw: Tensor, generator: torch.Generator | None, trials: Tensor | None = None) -> Tensor:
-        draws = [part.family.sample(raw[..., part.outputs], generator) for part in self.parts]
-        return torch.cat([(d if d.ndim == raw.ndim else d.unsqueeze(-1)).to(raw.dtype) for d in draws], -1)
+        draws = [part.family.sample(in_double(raw[..., part.outputs]), generator) for part in self.parts]
+        return in_columns([own.double() for own in draws], raw.ndim)
 
     def natural_units(self, target: Tensor, weight: Tensor) -> Units:
         columns: list[Units] = []
@@ -247,54 +240,3 @@ class Joint(Family):
 
     def guess(self, target: Tensor, weight: Tensor) -> Tensor:
         return torch.cat([part.family.guess(*part.present_rows(target, weight)) for part in self.parts])
-
-
-def _side_by_side(method: str, *, of_target: bool) -> Any:
-    def joined(self: "JointPredictive", value: Any, *arguments: Any, **options: Any) -> Tensor:
-        value = self._number(value)
-        by_column = of_target and value.shape[-1:] == self.event_shape
-        return self._joined(
-            [
-                getattr(one, method)(
-                    value[..., part.columns].squeeze(-1) if by_column else value, *arguments, **options
-                )
-                for part, one in zip(self.family.parts, self, strict=True)
-            ]
-        )
-
-    return joined
-
-
-class JointPredictive(Predictive):
-    """Index it by name or position for one target. Its own methods put the targets side by side."""
-
-    family: Joint
-
-    def __getitem__(self, target: int | str) -> Predictive:
-        part = self.family.parts[self.family.names.index(target) if isinstance(target, str) else target]
-        one = part.family.distribution(self.raw[..., part.outputs], members=self.members)
-        one._dtype = self._dtype
-        return one
-
-    def __iter__(self) -> Iterator[Predictive]:
-        return (self[k] for k in range(len(self.family.parts)))
-
-    def _joined(self, results: list[Tensor]) -> Tensor:
-        return torch.cat(
-            [
-                r if one.event_shape or not one.family.is_ordered else r.unsqueeze(-1)
-                for r, one in zip(results, self, strict=True)
-            ],
-            -1,
-        )
-
-    @property
-    def mean(self) -> Tensor:
-        return self._joined([one.mean for one in self])
-
-    @property
-    def variance(self) -> Tensor:
-        return self._joined([one.variance for one in self])
-
-    cdf, sf, crps, pit = (_side_by_side(method, of_target=True) for method in ("cdf", "sf", "crps", "pit"))
-    icdf, isf = (_side_by_side(method, of_target=False) for method in ("icdf", "isf"))

@@ -1,24 +1,23 @@
 """Mixtures of one base family."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from likelynet.families.combinators.blend import MOST_FUSED, Blend, mixed
 from likelynet.families.combinators.wrapper import Wrapper
-from likelynet.families.core.family import Derivation, Directions, Predictor
+from likelynet.families.core.family import Derivation
+from likelynet.families.core.fittable import Directions, Predictor
 from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import Interval
 from likelynet.families.core.units import Units
 from likelynet.families.laws import Law
-from likelynet.numerics.columns import Columns, TensorColumns, Value
-from likelynet.numerics.elementary import absolute, total, where, widen_if
-from likelynet.numerics.special import mixed_loss, softmax_parts
+from likelynet.numerics.columns import Columns, Value
 
 _FAR = 4.0  # robust deviations from the median
-_MOST_FUSED = 16  # a kernel repeats the base's formula for each component, and compile time follows
 
 
 @dataclass(frozen=True)
@@ -26,15 +25,25 @@ class Mixture(Wrapper):
     """A weighted mixture of `components` distributions of the family `base`, for targets with several peaks.
 
     The raw outputs are those of each component in turn, then one for each weight, through softmax. The
-    parameters are the base's and `weights`, with the components on their last axis.
+    parameters are the base's and `weights`, with the components on their last axis. A list of
+    families, as in `Mixture(["normal", "gamma"])`, gives a `Blend` of them.
     """
 
     components: int = 2
+
+    def __new__(cls, base: Any = None, components: int | None = None) -> Any:
+        if not isinstance(base, list | tuple):
+            return object.__new__(cls)
+        if components not in (None, len(base)):
+            raise ValueError(f"components={components!r}, but {len(base)} families are listed; leave it out")
+        return Blend(base)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not isinstance(self.components, int) or self.components < 1:
             raise ValueError(f"components must be a whole number from 1 up, not {self.components!r}")
+        if self.components > MOST_FUSED:
+            self._add_quirks("too wide to trace")
 
     @property
     def name(self) -> str:
@@ -53,14 +62,6 @@ class Mixture(Wrapper):
         return f"{self.components} × ({self.base.activation}), softmax → weights"
 
     @property
-    def fused(self) -> bool:
-        return self.base.fused and self.components <= _MOST_FUSED
-
-    @property
-    def takes_exposure(self) -> bool:
-        return self.base.takes_exposure
-
-    @property
     def log_mean_outputs(self) -> tuple[int, ...]:
         width = self.base.n_outputs
         return tuple(k * width + at for k in range(self.components) for at in self.base.log_mean_outputs)
@@ -69,14 +70,6 @@ class Mixture(Wrapper):
     def mean_directions(self) -> Directions:
         each = self.base.mean_directions
         return each and (*each * self.components, *(None,) * self.components)
-
-    @property
-    def has_edges(self) -> bool:
-        return self.base.has_edges
-
-    @property
-    def is_circular(self) -> bool:
-        return self.base.is_circular
 
     @property
     def derivation(self) -> Derivation:
@@ -91,19 +84,9 @@ class Mixture(Wrapper):
         )
 
     def formula(self, raw: Columns, target: Columns) -> tuple[Value, Sequence[Value]]:
-        width, count = self.base.n_outputs, self.components
-        weights, entry_losses = softmax_parts([raw[count * width + k] for k in range(count)])
-        parts = [self.base.formula(raw.part(k * width, width), target) for k in range(count)]
-        losses = [entry + loss for entry, (loss, _) in zip(entry_losses, parts, strict=True)]
-        mixed, shares = mixed_loss(losses)
-        gradient = []
-        for share, entry, (loss, slopes) in zip(shares, entry_losses, parts, strict=True):
-            gradient += [where(share == 0, 0.0, share * slope) for slope in slopes]
-            # The rounding of a large loss is a relative error in that component's share.
-            influence = share * total([1.0, *map(absolute, slopes[:1])])
-            widen_if((entry + absolute(loss) > 32) & (share < 0.999) & (influence > 0.01))
-        by_weight = [weight - share for weight, share in zip(weights, shares, strict=True)]
-        return mixed, [*gradient, *by_weight]
+        width = self.base.n_outputs
+        parts = [self.base.formula(raw.part(k * width, width), target) for k in range(self.components)]
+        return mixed(parts, list(raw)[-self.components :], self.has("moving bounds"))
 
     def _split(self, raw: Tensor) -> tuple[Tensor, Tensor]:
         return raw[..., : -self.components].unflatten(-1, (self.components, -1)), raw[..., -self.components :]
@@ -159,13 +142,7 @@ class Mixture(Wrapper):
             if is_far.any():
                 slices = torch.where(is_far, count - 1, (place * (count - 1)).long())
                 starts.append(self._on_slices(ordered, weight, slices, 1e-3 * weight[is_far].sum().item()))
-        raw = torch.stack(starts)
-        losses = (
-            self.formula(TensorColumns(raw.unsqueeze(1)), TensorColumns(ordered.unsqueeze(-1)))[0]
-            if starts[1:]
-            else None
-        )
-        return raw[0 if losses is None else (losses.squeeze(-1) @ weight).nan_to_num(math.inf).argmin()]
+        return self._best_of(starts, ordered, weight)
 
     def _on_slices(self, target: Tensor, weight: Tensor, slices: Tensor, rest: float) -> Tensor:
         """The other rows count a little too, which keeps each component wide."""

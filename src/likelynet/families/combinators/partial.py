@@ -18,12 +18,10 @@ class TailWrapper(Wrapper):
             able = ", ".join(name for name in registry.available() if registry.family(name).has_log_tails)
             raise ValueError(
                 f"{type(self).__name__} needs a base whose tails are differentiable, and {self.base.name} "
-                f"is not one. These are: {able}."
+                f"is not one. These are: {able}, and a Custom family with cdf=."
             )
-
-    @property
-    def always_double(self) -> bool:
-        return self.base.always_double or self.base.tails_need_double
+        if self.has("tails need double"):
+            self._add_quirks("needs double")
 
 
 def between(low: Tails, high: Tails, wanted: Value) -> tuple[Tail, Value]:

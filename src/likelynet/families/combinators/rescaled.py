@@ -3,13 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import Self, cast
 
 import torch
 from torch import Tensor
 
 from likelynet.families.combinators.wrapper import Wrapper
-from likelynet.families.core.family import Derivation, Directions, Family
+from likelynet.families.core.family import Derivation, Family
+from likelynet.families.core.fittable import Directions
+from likelynet.families.core.quirks import quirks_of
 from likelynet.families.core.supports import REAL, Interval
 from likelynet.families.core.units import Units
 from likelynet.families.laws import Law
@@ -34,8 +36,22 @@ class RescaledLaw(Law):
     def _quantile(self, q: Tensor, upper: bool) -> Tensor:
         return self.family.inverse(self.base._quantile(q, self._side(upper)))
 
-    def landmarks(self, q: Tensor, upper: bool) -> list[Tensor]:
-        return list(map(self.family.inverse, self.base.landmarks(q, self._side(upper))))
+    def landmarks(self, q: Tensor, upper: bool, of_density: bool = False) -> list[Tensor]:
+        return list(map(self.family.inverse, self.base.landmarks(q, self._side(upper), of_density)))
+
+    @property
+    def pathwise(self) -> bool:
+        return self.base.pathwise
+
+    def entropy(self) -> Tensor | None:
+        return None if (own := self.base.entropy()) is None else own + math.log(abs(self.family.scale))
+
+    def mode(self) -> Tensor | None:
+        return None if (own := self.base.mode()) is None else self.family.inverse(own)
+
+    def _divergence(self, other: Self) -> Tensor | None:
+        is_alike = (self.family.origin, self.family.scale) == (other.family.origin, other.family.scale)
+        return self.base.divergence(other.base) if is_alike else None
 
     def mean(self) -> Tensor:
         return self.family.inverse(self.base.mean())
@@ -70,11 +86,11 @@ class Rescaled(Wrapper):
     origin: float = 0.0
     scale: float = 1.0
 
-    always_double = True  # in single precision, a target near the origin would lose its digits
+    quirks = quirks_of("needs double")  # in single precision, a target near the origin would lose its digits
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.base_support.discrete or self.base_support.atoms or self.base.is_circular:
+        if self.base_support.discrete or self.base_support.atoms or self.base.has("circular"):
             raise ValueError(
                 f"Rescaled needs a density on the number line, not {self.base.name}; put Inflated outside"
             )
@@ -82,6 +98,7 @@ class Rescaled(Wrapper):
             raise ValueError(
                 f"origin and scale must be finite, and scale not 0; got {self.origin}, {self.scale}"
             )
+        object.__setattr__(self, "_support", self._described_support())
 
     @property
     def name(self) -> str:
@@ -92,11 +109,10 @@ class Rescaled(Wrapper):
         return tuple(own and (own if self.scale > 0 else -own) for own in self.base.mean_directions)
 
     @property
-    def has_edges(self) -> bool:
-        return self.base.has_edges
-
-    @property
     def support(self) -> Interval:
+        return self._support  # type: ignore[attr-defined]
+
+    def _described_support(self) -> Interval:
         lower, upper = sorted(map(self.inverse, (self.base_support.lower, self.base_support.upper)))
         limits = [
             f"{word} {end:g}" for word, end in (("above", lower), ("below", upper)) if math.isfinite(end)

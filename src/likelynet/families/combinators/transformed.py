@@ -4,16 +4,18 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, cast
+from typing import ClassVar, Self, cast
 
 import torch
 from torch import Tensor
 
 from likelynet.families.combinators.wrapper import Wrapper
 from likelynet.families.core.constant import weighted_moments
-from likelynet.families.core.family import Derivation, Directions, Family
+from likelynet.families.core.family import Derivation, Family
+from likelynet.families.core.fittable import Directions
 from likelynet.families.core.location_scale import LocationScaleFamily
 from likelynet.families.core.outputs import Output
+from likelynet.families.core.quirks import quirks_of
 from likelynet.families.core.supports import POSITIVE, PROPORTION, REAL, Interval, is_at
 from likelynet.families.core.units import Units
 from likelynet.families.laws import Law
@@ -40,6 +42,17 @@ class TransformedLaw(Law):
     def _quantile(self, q: Tensor, upper: bool) -> Tensor:
         return self.family.inverse(self.base._quantile(q, upper))
 
+    def landmarks(self, q: Tensor, upper: bool, of_density: bool = False) -> list[Tensor]:
+        return list(map(self.family.inverse, self.base.landmarks(q, upper, of_density)))
+
+    @property
+    def pathwise(self) -> bool:
+        return self.base.pathwise
+
+    def _divergence(self, other: Self) -> Tensor | None:
+        is_alike = self.domain == other.domain  # then the change of variable is the same, and cancels
+        return self.base.divergence(other.base) if is_alike else None
+
     def sketch(self) -> tuple[Tensor, Tensor]:
         return self.base.sketch()  # the stretched line is the base's
 
@@ -54,6 +67,11 @@ class TransformedLaw(Law):
 class Transformed(Wrapper):
     law_type: ClassVar[type[TransformedLaw]] = TransformedLaw
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.base, LocationScaleFamily):
+            self._add_quirks("needs double")
+
     @property
     def support(self) -> Interval:
         raise NotImplementedError
@@ -65,24 +83,12 @@ class Transformed(Wrapper):
     def inverse(self, x: Tensor) -> Tensor:
         raise NotImplementedError
 
-    @property
-    def has_log_tails(self) -> bool:
-        return self.base.has_log_tails
-
-    @property
-    def tails_need_double(self) -> bool:
-        return self.base.tails_need_double
-
-    @property
-    def always_double(self) -> bool:
-        return self.base.always_double or not isinstance(self.base, LocationScaleFamily)
-
     def natural_units(self, target: Tensor, weight: Tensor) -> Units:
         return Family.natural_units(self, target, weight)
 
     def _base_target(self, raw: Columns, target: Value) -> tuple[Value, Value]:
         x, stretch = self.forward(target)
-        if not self.always_double:
+        if not self.has("needs double"):
             # The gradient magnifies the rounding of x by 1 / scale².
             scale = softpluses(raw[1])[0]
             widen_if(absolute(x) > 2 * SHARP * scale * at_most(scale, 1.0))
@@ -148,6 +154,10 @@ class _OfRealBase(Transformed):
 class _LogLaw(TransformedLaw):
     def mean(self) -> Tensor:
         return self.base.exp_moment(1.0)
+
+    def entropy(self) -> Tensor | None:
+        own = self.base.entropy()
+        return None if own is None else own + self.base.mean()
 
     def tail_penalty(self) -> Tensor:
         centred = self.base.exp_moment(0.5)
@@ -248,7 +258,7 @@ class Asinh(_OfRealBase):
 
     support = REAL
     law_type: ClassVar[type[TransformedLaw]] = _AsinhLaw
-    always_double = True
+    quirks = quirks_of("needs double")
 
     @property
     def outputs(self) -> tuple[Output, ...]:
@@ -282,6 +292,15 @@ class _BoundedLaw(TransformedLaw):
     def variance(self) -> Tensor:
         return self.base.variance() * self.family.width**2
 
+    def entropy(self) -> Tensor | None:
+        if (own := self.base.entropy()) is None:
+            return None
+        on_points = sum(self.base.mass(own.new_tensor(atom)) for atom in self.base.domain.atoms)
+        return own + (1 - on_points) * math.log(self.family.width)
+
+    def mode(self) -> Tensor | None:
+        return None if (own := self.base.mode()) is None else self.family.inverse(own)
+
     def _crps(self, x: Tensor) -> Tensor:
         return self.base.crps(self.family.forward(x)[0]) * self.family.width
 
@@ -300,7 +319,9 @@ class Bounded(Transformed):
     high: float = 1.0
 
     law_type = _BoundedLaw
-    always_double = True  # rescaling in single precision would round targets near the upper limit
+    quirks = quirks_of(
+        "needs double"
+    )  # rescaling in single precision would round targets near the upper limit
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -308,6 +329,7 @@ class Bounded(Transformed):
             raise ValueError(f"bounds need a family of proportions, such as 'beta', not {self.base.name}")
         if not -math.inf < self.low < self.high < math.inf:
             raise ValueError(f"bounds must be finite, with the lower one first; got {self.low}, {self.high}")
+        object.__setattr__(self, "_support", self._described_support())
 
     @property
     def name(self) -> str:
@@ -318,11 +340,10 @@ class Bounded(Transformed):
         return self.high - self.low
 
     @property
-    def has_edges(self) -> bool:
-        return self.base.has_edges
-
-    @property
     def support(self) -> Interval:
+        return self._support  # type: ignore[attr-defined]
+
+    def _described_support(self) -> Interval:
         atoms = tuple(
             self.high if atom == 1 else self.low + self.width * atom for atom in self.base_support.atoms
         )

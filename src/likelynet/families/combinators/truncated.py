@@ -71,6 +71,9 @@ class Truncated(TailWrapper):
             raise ValueError(f"low={self.low} and high={self.high} leave nothing of {self.base.name}: {base}")
         object.__setattr__(self, "low", low)
         object.__setattr__(self, "high", high)
+        if any(limit != in_single_precision(limit) for limit in self.limits if limit is not None):
+            self._add_quirks("needs double")
+        object.__setattr__(self, "_support", self._described_support())
 
     @property
     def name(self) -> str:
@@ -84,13 +87,11 @@ class Truncated(TailWrapper):
 
     @property
     def support(self) -> Interval:
+        return self._support  # type: ignore[attr-defined]
+
+    def _described_support(self) -> Interval:
         reached = tuple(limit for limit in self.limits if limit is not None)
         return Interval(f"numbers from {self.low:g} to {self.high:g}", self.low, self.high, reached=reached)
-
-    @property
-    def always_double(self) -> bool:
-        rounded = [limit != in_single_precision(limit) for limit in self.limits if limit is not None]
-        return super().always_double or any(rounded)
 
     @property
     def derivation(self) -> Derivation:

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from likelynet.families import registry
-from likelynet.families.core.family import Directions, Family
+from likelynet.families.core.family import Family
+from likelynet.families.core.fittable import Directions
 from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import Interval
 from likelynet.families.core.units import Units
@@ -28,8 +29,11 @@ class Wrapper(Family):
                 f"'poisson', not {base.name}"
             )
         object.__setattr__(self, "base", base)
-        object.__setattr__(self, "is_smooth", base.is_smooth)
-        object.__setattr__(self, "has_slow_tails", base.has_slow_tails)
+        self._add_quirks()
+
+    @property
+    def inner(self) -> tuple[Family, ...]:
+        return (self.base,)
 
     @property
     def base_support(self) -> Interval:
@@ -38,18 +42,6 @@ class Wrapper(Family):
     @property
     def outputs(self) -> tuple[Output, ...]:
         return self.base.outputs
-
-    @property
-    def fused(self) -> bool:
-        return self.base.fused
-
-    @property
-    def portable(self) -> bool:
-        return self.base.portable
-
-    @property
-    def always_double(self) -> bool:
-        return self.base.always_double
 
     @property
     def mean_directions(self) -> Directions:

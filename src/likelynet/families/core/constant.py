@@ -83,7 +83,7 @@ def _improve(
     weight = weight / weight.sum()
     # Steps are measured in standard errors of one row, which makes the problem about equally steep each way.
     stride = (weight @ row_gradients(family, start, target, exposure)[1].square()).rsqrt().nan_to_num(1.0)
-    reach = 1.0 if family.portable else 1 + float(target.nan_to_num(0, 0, 0).abs().max())
+    reach = 1.0 if not family.has("user code") else 1 + float(target.nan_to_num(0, 0, 0).abs().max())
     stride = stride.clamp(1e-6, reach + 1)
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:

@@ -11,16 +11,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from likelynet.families.core.outputs import Output
+from likelynet.families.core.fittable import Fittable, Predictor
 from likelynet.families.core.predictive import Predictive
+from likelynet.families.core.quirks import Quirk
 from likelynet.families.core.supports import Support
 from likelynet.families.core.units import Units
 from likelynet.families.core.validation import check_data
+from likelynet.families.core.values import in_double
 from likelynet.families.laws import Law
-from likelynet.numerics.columns import Columns, Value
+from likelynet.families.laws.vectors import IndependentLaw
+from likelynet.numerics.columns import Columns, TensorColumns, Value
+from likelynet.numerics.derivatives import derived_gradient
 from likelynet.numerics.tails import Tails
-
-Directions = tuple[int | None, ...]
 
 
 class Derivation(NamedTuple):
@@ -34,24 +36,11 @@ class Derivation(NamedTuple):
     constant: str
 
 
-class Predictor(NamedTuple):
-    """A raw output in a linear model: which part of the formula it takes. −1 is a constant, and None is 0."""
-
-    name: str  # "{}" stands for the label of class `cell`
-    activation: str
-    part: int | None
-    intercept: bool = True
-    cell: int = 0
-
-    def label(self, classes: list[str]) -> str:
-        return self.name.replace("{}", classes[self.cell] if classes else str(self.cell))
-
-
-class Family:
+class Family(Fittable):
     """A distribution for the target, seen from a network's raw outputs.
 
-    A subclass is a frozen dataclass, whose fields are its options. It gives `name`, `outputs`, `support`
-    and `derivation`, and writes `formula`, `law` and `guess`.
+    A subclass is a frozen dataclass, whose fields are its options. It gives `name`, `outputs`, `support` and
+    `derivation`, writes `loss`, `law` and `guess`, and lists any `quirks`. Everything else has a default.
     """
 
     if TYPE_CHECKING:  # read-only, so that subclasses may give plain attributes or properties
@@ -59,88 +48,74 @@ class Family:
         @property
         def name(self) -> str: ...
         @property
-        def outputs(self) -> tuple[Output, ...]: ...
-        @property
         def support(self) -> Support: ...
         @property
         def derivation(self) -> Derivation: ...
         @property
-        def fused(self) -> bool: ...
+        def log_mean_outputs(self) -> tuple[int, ...]: ...
         @property
-        def always_double(self) -> bool: ...
-        @property
-        def takes_exposure(self) -> bool: ...
-        @property
-        def has_edges(self) -> bool: ...
-        @property
-        def has_log_tails(self) -> bool: ...
-        @property
-        def tails_need_double(self) -> bool: ...
-        @property
-        def guess_is_best(self) -> bool: ...
-        @property
-        def is_circular(self) -> bool: ...
-        @property
-        def portable(self) -> bool: ...
+        def inner(self) -> tuple[Family, ...]: ...
 
     else:
-        fused = True
-        always_double = False
-        takes_exposure = False  # if so, `log_mean_outputs` says where it is added
-        has_edges = False  # whether the density can be positive at an open end of the support
-        has_log_tails = False  # whether it can be censored and truncated
-        tails_need_double = False
-        guess_is_best = False
-        is_circular = False
-        portable = True  # whether its options alone describe it, so that a model file can
+        log_mean_outputs = ()  # the raw outputs to which the logarithm of an exposure is added
+        inner = ()  # the families that a combinator is made of
 
     cellwise = False
-    is_ordered = True
-    is_symmetric = False  # about its first raw output, which is then its mean
-    allows_missing = False
-    has_slow_tails = False  # whether each value of its CDF is a long sum
-    is_smooth = True  # whether the loss has second derivatives
+
+    def _add_quirks(self, *own: Quirk) -> None:
+        """The one rule for combinators: each has the quirks of all its inner families, and any of its own."""
+        object.__setattr__(self, "quirks", self.quirks.union(own, *(one.quirks for one in self.inner)))
 
     def __str__(self) -> str:
         return self.name
 
-    def formula(self, raw: Columns, target: Columns) -> tuple[Value, Sequence[Value]]:
-        """The negative log-likelihood of one row, and its gradient with respect to the raw outputs."""
+    def loss(self, raw: Columns, target: Columns) -> Value:
+        """The negative log-likelihood of one row."""
         raise NotImplementedError
+
+    def formula(self, raw: Columns, target: Columns) -> tuple[Value, Sequence[Value]]:
+        """The loss and its gradient. Write it in place of `loss` where a derived gradient would cancel."""
+        loss = self.loss(raw, target)
+        return loss, derived_gradient(loss, list(raw))
 
     def law(self, raw: Tensor) -> Law:
         """The distribution of the target or, where that is a vector, of each of its elements."""
         raise NotImplementedError
 
+    def joint_law(self, raw: Tensor) -> Law:
+        """The distribution of the whole target, where that is a vector or a class."""
+        return self.law(raw)
+
     def guess(self, target: Tensor, weight: Tensor) -> Tensor:
         """Raw outputs near the best constant prediction. `weight` sums to 1."""
         raise NotImplementedError
+
+    def _best_of(self, guesses: list[Tensor], target: Tensor, weight: Tensor) -> Tensor:
+        if len(guesses) == 1:
+            return guesses[0]
+        raw = torch.stack(guesses)
+        losses, _ = self.formula(TensorColumns(raw.unsqueeze(1)), TensorColumns(target.unsqueeze(-1)))
+        return raw[(losses.squeeze(-1) @ weight).nan_to_num(torch.inf).argmin()]
 
     def log_tails(self, raw: Columns, x: Value) -> Tails:
         """ln P(target ≤ x) and ln P(target > x) with their gradients, if `has_log_tails`. x is in the support."""
         raise NotImplementedError
 
     @property
-    def n_outputs(self) -> int:
-        return len(self.outputs)
+    def takes_exposure(self) -> bool:
+        return bool(self.log_mean_outputs)
 
     @property
-    def log_mean_outputs(self) -> tuple[int, ...]:
-        return (0,) if self.takes_exposure else ()
+    def has_log_tails(self) -> bool:
+        """Whether it can be censored and truncated."""
+        return type(self).log_tails is not Family.log_tails and all(one.has_log_tails for one in self.inner)
 
     @property
-    def mean_directions(self) -> Directions:
-        """For each raw output: 1 if the mean rises with it, −1 if it falls, 0 if it stays, None if that depends.
-
-        Empty unless the mean is one finite number that is known to follow some output.
-        """
-        first, *others = self.outputs
-        is_mean = self.is_symmetric or first.name in ("mean", "rate", "probability")
-        return (
-            (1, *(0 for _ in others))
-            if is_mean and self.portable and self.n_outputs == len(self.outputs)
-            else ()
-        )
+    def traceable(self) -> bool:
+        """Whether a kernel can be made of it. A user's function has to be asked anew at each call."""
+        if "user code" in self.quirks and not all(one.traceable for one in self.inner):
+            return False
+        return "too wide to trace" not in self.quirks
 
     def fits_width(self, n_outputs: int) -> bool:
         return n_outputs == self.n_outputs
@@ -164,7 +139,10 @@ class Family:
         return ", ".join(f"{output.activation} → {output.name}" for output in self.outputs)
 
     def parameters(self, raw: Tensor) -> dict[str, Tensor]:
-        return {output.name: output.activate(raw[..., k]) for k, output in enumerate(self.outputs)}
+        return {
+            output.name: output.activate(own)
+            for output, own in zip(self.outputs, raw.unbind(-1), strict=True)
+        }
 
     def to_raw(self, **parameters: Any) -> Tensor:
         """The raw outputs that give these parameters. Plain numbers give float64."""
@@ -198,71 +176,7 @@ class Family:
 
     def sample(self, raw: Tensor, generator: torch.Generator | None, trials: Tensor | None = None) -> Tensor:
         """One draw for each row of `raw`."""
-        return self.law(raw).with_trials(trials).sample(generator)
-
-    def has_unit(self, *units: str) -> bool:
-        return any(output.unit in units for output in self.outputs)
-
-    def natural_units(self, target: Tensor, weight: Tensor) -> Units:
-        """A shift and scale that bring the target to order 1, as far as the family can follow them."""
-        if not self.has_unit("location", "scale", "log scale"):
-            return Units()
-        return Units.of(target, weight, shifted=self.has_unit("location"))
-
-    def standardised(self, units: Units) -> Family:
-        """The family for `units.standardise(target)`. It differs where an option is in the target's units."""
-        return self
-
-    def in_units(self, raw: Tensor, units: Units) -> Tensor:
-        """Raw outputs for the target itself, from those of the `standardised` family."""
-        return torch.stack([out.in_units(raw[..., k], units) for k, out in enumerate(self.outputs)], -1)
-
-    def highest_outputs(self, target: Tensor, weight: Tensor, *, guarded: bool = False) -> Tensor:
-        """Limits for a network's raw outputs. If `guarded`, they keep the mean near the targets."""
-        return torch.full((self.n_outputs,), torch.inf)
-
-    def widened(self, raw: Tensor, variance: Tensor) -> Tensor:
-        """Raw outputs (rows, members, n_outputs) once the first is uncertain, with this variance (rows, 1).
-
-        A family with a parameter for its spread raises that. Any other moves its members apart.
-        """
-        members = raw.shape[1]
-        scores = torch.special.ndtri((torch.arange(members, dtype=raw.dtype) + 0.5) / members)
-        first = raw[..., 0] + variance.sqrt() * (scores / scores.square().mean().sqrt().clamp(min=1e-9))
-        return torch.stack([first, *raw.unbind(-1)[1:]], -1)
-
-    def _with_more_spread(self, raw: Tensor, variance: Tensor, power: float) -> Tensor:
-        """For `widened`, where the second parameter to this power is a variance."""
-        first, second, *others = raw.unbind(-1)
-        output = self.outputs[1]
-        return torch.stack(
-            [first, output.to_raw((output.activate(second) ** power + variance) ** (1 / power)), *others], -1
-        )
-
-    @property
-    def predictors(self) -> list[Predictor]:
-        """Raw outputs with one name share a part of the formula."""
-        names = [output.name for output in self.outputs]
-        return [
-            Predictor(
-                out.name + f"[{names[:k].count(out.name)}]" * (names.count(out.name) > 1),
-                out.activation,
-                list(dict.fromkeys(names)).index(out.name),
-            )
-            for k, out in enumerate(self.outputs)
-        ]
-
-    def identified(self, raw: Tensor) -> Tensor:
-        """Raw outputs of the same distribution, with 0 wherever `predictors` leaves no constant."""
-        return raw
-
-    def without_unseen(self, target: Tensor) -> Family:
-        """The family less any point mass that the target never takes, whose estimate would be infinite."""
-        return self
-
-    def with_fitted_options(self, raw: Tensor, target: Tensor, weight: Tensor) -> Family:
-        """The family with any option that is really a parameter estimated. `target` is (rows, columns)."""
-        return self
+        return self.joint_law(in_double(raw)).with_trials(trials).sample(generator)
 
     def accepts(self, raw: Columns, target: Columns) -> Value:
         return self.support.contains(raw, target)
@@ -312,6 +226,9 @@ class CellwiseFamily(Family):
     def parameters(self, raw: Tensor) -> dict[str, Tensor]:
         (output,) = self.outputs
         return {output.name: output.activate(raw).squeeze(-1)}
+
+    def joint_law(self, raw: Tensor) -> Law:
+        return IndependentLaw(self.law(raw)) if self.support.event_shape(raw.shape[-1]) else self.law(raw)
 
     def _to_raw(self, values: dict[str, Tensor]) -> Tensor:
         (output,) = self.outputs

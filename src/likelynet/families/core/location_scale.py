@@ -8,12 +8,13 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from likelynet.families.core.family import Directions, Family
+from likelynet.families.core.family import Family
+from likelynet.families.core.fittable import Directions
 from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import REAL
 from likelynet.families.core.units import Units
 from likelynet.families.laws import Law
-from likelynet.numerics.columns import Columns, TensorColumns, Value
+from likelynet.numerics.columns import Columns, Value
 from likelynet.numerics.elementary import absolute, widen_if
 from likelynet.numerics.special import softplus_parts
 from likelynet.numerics.tails import Tail, Tails
@@ -29,6 +30,21 @@ class LocationScaleLaw(Law):
     scale: Tensor
 
     domain = REAL
+    pathwise = True
+
+    def standard_entropy(self) -> Tensor | float | None:
+        return None
+
+    def standard_mode(self) -> Tensor | float | None:
+        return 0.0
+
+    def entropy(self) -> Tensor | None:
+        own = self.standard_entropy()
+        return None if own is None else own + self.scale.log()
+
+    def mode(self) -> Tensor | None:
+        own = self.standard_mode()
+        return None if own is None else self.loc + self.scale * own
 
     def standard_cdf(self, z: Tensor) -> Tensor:
         raise NotImplementedError
@@ -89,17 +105,26 @@ class LocationScaleFamily(Family):
         loss, slope, shape_slopes = self.standard(z, *shapes)
         return loss + log_scale, [-slope * inverse, (1 - z * slope) * log_slope, *shape_slopes]
 
-    def standard_tails(self, z: Value) -> Tails:
-        """The tails of z, with their slopes in z."""
+    def standard_tails(self, z: Value, *shapes: Value) -> Tails:
+        """The tails of z, with their slopes in z and in the raw outputs that follow loc and scale."""
         raise NotImplementedError
+
+    @property
+    def has_log_tails(self) -> bool:
+        return type(self).standard_tails is not LocationScaleFamily.standard_tails
 
     def log_tails(self, raw: Columns, x: Value) -> Tails:
         scale, _, log_slope = softplus_parts(raw[1])
         inverse = 1 / scale
         z = (x - raw[0]) * inverse
         widen_if((absolute(z) > 6) & (scale < 1e-4))  # a tiny slope in z is then a gradient that matters
-        tails = self.standard_tails(z)
-        return Tails(*[Tail(log, [-slope * inverse, -z * slope * log_slope]) for log, (slope,) in tails])
+        tails = self.standard_tails(z, *list(raw)[2:])
+        return Tails(
+            *[
+                Tail(log, [-slope * inverse, -z * slope * log_slope, *others])
+                for log, (slope, *others) in tails
+            ]
+        )
 
     def widened(self, raw: Tensor, variance: Tensor) -> Tensor:
         return self._with_more_spread(raw, variance / self.standard_variance, 2)
@@ -113,12 +138,7 @@ class LocationScaleFamily(Family):
         guesses = [(mean.item(), scale.item())]
         if not self.guess_is_best:  # an outlier moves the moments far from where a heavy tail would fit
             guesses.append(cast(tuple[float, float], Units.of(target, weight, shifted=True)))
-        raw = torch.stack([self._starting_at(*pair) for pair in guesses])
-        losses = (
-            self.formula(TensorColumns(raw.unsqueeze(1)), TensorColumns(target.unsqueeze(-1)))[0].squeeze(-1)
-            @ weight
-        )
-        return raw[losses.nan_to_num(math.inf).argmin()]
+        return self._best_of([self._starting_at(*pair) for pair in guesses], target, weight)
 
     def _starting_at(self, loc: float, scale: float) -> Tensor:
         values = torch.tensor([loc, scale, *self.shape_guess], dtype=torch.float64)

@@ -15,7 +15,7 @@ from likelynet.families.core.validation import (
     per_row,
     refuse_rows,
 )
-from likelynet.kernels import Reduction, can_inspect, evaluate, widest_dtype
+from likelynet.kernels import Call, Reduction, can_inspect, evaluate, widest_dtype
 
 if TYPE_CHECKING:
     from likelynet.families.core.family import Family
@@ -35,9 +35,16 @@ def family_loss(
     reduction: Reduction = "mean",
     exposure: Any = None,
 ) -> Tensor:
+    return exposed_loss(family, raw, checked_call(family, raw, target, weight, mask, reduction), exposure)
+
+
+def checked_call(
+    family: Family, raw: Tensor, target: Any, weight: Any, mask: Any, reduction: Reduction
+) -> Call:
+    """The arguments as tensors of the shapes that kernels rely on."""
     check_reduction(reduction)
     check_width(family, raw)
-    if not family.fused and family.needs_size:
+    if family.needs_size and not family.traceable:
         family = family.resized(raw.shape[-1])  # a kernel may serve this size
     if not isinstance(target, Tensor):
         target = as_tensor("target", target, raw.device)
@@ -53,14 +60,17 @@ def family_loss(
                 f"mask must be boolean, with True to keep a row, not {mask.dtype}; or use weight="
             )
         mask = mask.bool()
+    return Call(family, target, weight, mask, reduction)
+
+
+def exposed_loss(family: Family, raw: Tensor, call: Call, exposure: Any) -> Tensor:
     if exposure is None:
-        return evaluate(family, raw, target, weight, mask, reduction)
+        return evaluate(raw, call)
     exposure = per_row("exposure", exposure, raw)
-    for kept in (mask, weight):
+    for kept in (call.mask, call.weight):
         if kept is not None:
             exposure = torch.where(kept != 0, exposure, 1)
-    loss = evaluate(family, exposed(family, raw, exposure), target, weight, mask, reduction)
-    return loss.to(torch.promote_types(raw.dtype, torch.float32))
+    return evaluate(exposed(family, raw, exposure), call).to(torch.promote_types(raw.dtype, torch.float32))
 
 
 def exposed(family: Family, raw: Tensor, exposure: Tensor) -> Tensor:

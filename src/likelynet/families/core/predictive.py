@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints
 
+from likelynet.families.core import numerical
+from likelynet.families.core.constraints import constraint_of
 from likelynet.families.core.loss import exposed
-from likelynet.families.core.supports import Interval
-from likelynet.families.core.validation import as_tensor, check_width, per_row
+from likelynet.families.core.supports import Interval, next_above
+from likelynet.families.core.validation import as_tensor, check_type, check_width, per_row
+from likelynet.families.core.values import as_rows, in_double, read
 from likelynet.families.laws import Law
-from likelynet.kernels import evaluate
+from likelynet.kernels import Call, can_inspect, evaluate, widest_dtype
 from likelynet.numerics.columns import TensorColumns
 
 if TYPE_CHECKING:
@@ -22,47 +24,83 @@ if TYPE_CHECKING:
 
 
 class Predictive(Distribution):
-    """The distribution that raw outputs of shape (..., n_outputs) describe.
+    """The distribution that raw outputs of shape (..., n_outputs) describe. `distribution[rows]` keeps some rows.
 
-    For a vector target, `log_prob` and `sample` are joint and the other methods treat each element alone.
-    Everything is computed in double precision, and returned in the precision of `raw`.
+    For a vector target, `log_prob`, `entropy`, `mode` and draws are of the whole vector, and the other methods
+    treat each element alone. Results have the precision of `raw`, or float32 if that is less.
+
+    A value in the shape of a sample is read as draws. Any other may have the columns that the loss takes, such as
+    bounds or trials. Where a shape could be either, `as_target=True` means columns and `False` means draws.
     """
 
-    arg_constraints: dict[str, constraints.Constraint] = {}  # noqa: RUF012
+    arg_constraints = {"raw": constraints.real_vector}  # noqa: RUF012
+    _validate_args = False
+    _law: Law | None = None
 
     def __init__(
         self, family: Family, raw: Tensor, *, exposure: Any = None, trials: Any = None, members: bool = False
     ) -> None:
+        check_type(raw)
+        if raw.ndim == 1 and family.n_outputs == 1 and raw.shape[0] != 1:
+            raw = raw.unsqueeze(-1)
         check_width(family, raw)
         self.family, self.members = family, members
-        self._dtype, self._device = torch.promote_types(raw.dtype, torch.float32), raw.device
+        self._dtype = torch.float64 if raw.dtype is torch.float64 else torch.float32
         self.raw = raw if exposure is None else exposed(family, raw, per_row("exposure", exposure, raw))
         self.trials = (
             None if trials is None else family.support.checked_trials(per_row("trials", trials, raw))
         )
-        event_shape = family.support.event_shape(raw.shape[-1])
-        super().__init__(raw.shape[: -2 if members else -1], torch.Size(event_shape), validate_args=False)
 
     def __repr__(self) -> str:
         return f"Predictive({self.family.name}, batch_shape={tuple(self.batch_shape)})"
 
-    def expand(self, batch_shape: Any, _instance: None = None) -> Predictive:
+    @property
+    def batch_shape(self) -> torch.Size:
+        return self.raw.shape[: -2 if self.members else -1]
+
+    @property
+    def event_shape(self) -> torch.Size:
+        return torch.Size(self.family.support.event_shape(self.raw.shape[-1]))
+
+    _batch_shape, _event_shape = batch_shape, event_shape
+
+    def _with(self, raw: Tensor, trials: Tensor | None, members: bool) -> Self:
+        other = type(self)(self.family, raw, members=members)
+        other.trials, other._dtype = trials, self._dtype
+        return other
+
+    def __getitem__(self, rows: Any) -> Predictive:
+        index = (*(rows if isinstance(rows, tuple) else (rows,)), *(slice(None),) * self.members)
+        trials = None if self.trials is None else self.trials[index]
+        return self._with(self.raw[(*index, slice(None))], trials, self.members)
+
+    def expand(self, batch_shape: Any, _instance: None = None) -> Self:
         rows = (*batch_shape, *self.raw.shape[len(self.batch_shape) : -1])
         trials = None if self.trials is None else self.trials.expand(rows)
-        expanded = self.family.distribution(self.raw.expand(*rows, -1), trials=trials, members=self.members)
-        expanded._dtype = self._dtype
-        return expanded
+        return self._with(self.raw.expand(*rows, -1), trials, self.members)
+
+    def flattened(self) -> Self:
+        """With one axis of rows, in double precision on the CPU."""
+        rows = (self.batch_shape.numel(), *self.raw.shape[len(self.batch_shape) : -1])
+        trials = None if self.trials is None else self.trials.cpu().reshape(rows)
+        flat = self._with(self.raw.cpu().double().reshape(*rows, self.raw.shape[-1]), trials, self.members)
+        flat._dtype = torch.float64
+        return flat
 
     @property
     def support(self) -> constraints.Constraint:
-        return _InSupport(self)
+        return constraint_of(self)
 
     @property
     def parameters(self) -> dict[str, Tensor]:
-        return {name: self._result(v) for name, v in self.family.parameters(_double(self.raw)).items()}
+        return {name: self._result(v) for name, v in self.family.parameters(in_double(self.raw)).items()}
 
     @property
     def mean(self) -> Tensor:
+        if not self.members and self.family.first_output_is_mean:
+            first = torch.select_copy(self.raw, -1, 0)
+            if first.dtype is self._dtype:
+                return self.family.outputs[0].activate(first)
         return self._result(self.law.mean())
 
     @property
@@ -73,34 +111,57 @@ class Predictive(Distribution):
     def median(self) -> Tensor:
         return self.icdf(0.5)
 
-    def log_prob(self, value: Any) -> Tensor:
+    @property
+    def mode(self) -> Tensor:
+        """The likeliest value. One with a probability of its own outweighs any density."""
+        found = self.joint_law.mode()
+        found = numerical.mode(self) if found is None else found
+        return self._result(found) if found.is_floating_point() else found
+
+    def entropy(self) -> Tensor:
+        """The mean of −`log_prob` over the distribution itself."""
+        found = self.joint_law.entropy()
+        return self._result(-numerical.mean_log_ratio(self) if found is None else found)
+
+    def log_prob(self, value: Any, *, as_target: bool | None = None) -> Tensor:
         """The log-density or log-probability: −inf outside the support, and NaN only for NaN."""
-        target = self._as_rows(value)
         raw = self.raw
+        target = as_rows(self, as_tensor("value", value, raw.device), as_target)
         if self.members:
             target = target.unsqueeze(-2)
-        rows = torch.broadcast_shapes(raw.shape[:-1], target.shape[:-1])
-        raw, target = raw.expand(*rows, -1), target.expand(*rows, -1)
-        inside = self.family.accepts(TensorColumns(raw), TensorColumns(_comparable(target))).squeeze(-1)
-        result = -evaluate(self.family, raw, target, None, inside, "none")
-        outside = torch.where(target.isnan().any(-1), math.nan, -math.inf).to(result.dtype)
-        if self.family.has_edges:
-            at_edge = self.family.law(_double(self.raw.detach())).edge_log_density(
-                _double(target[..., 0].detach())
-            )
-            outside = torch.where(outside.isnan(), outside, at_edge.to(outside))
-        result = torch.where(inside, result, outside)
+        if raw.shape[:-1] != target.shape[:-1]:
+            rows = torch.broadcast_tensors(raw[..., 0], target[..., 0])[0].shape
+            raw, target = raw.expand(*rows, -1), target.expand(*rows, -1)
+        result = self._log_densities(raw, target)
         if self.members:
-            result = result.logsumexp(-1) - math.log(rows[-1])
-        return result.to(self._dtype)
+            result = result.logsumexp(-1) - math.log(raw.shape[-2])
+        return self._result(result)
 
-    def cdf(self, value: Any) -> Tensor:
-        law, x = self._at(value)
+    def _log_densities(self, raw: Tensor, target: Tensor) -> Tensor:
+        if can_inspect(raw):
+            # Nearly always every value is in the support, and the loss is all there is to compute.
+            losses = evaluate(raw, Call(self.family, target, reduction="none"), checked=False)
+            if not math.isnan(losses.sum().item()):
+                return -losses
+        exact = target.to(widest_dtype(target))
+        inside = self.family.accepts(TensorColumns(raw), TensorColumns(exact)).squeeze(-1)
+        result = -evaluate(raw, Call(self.family, target, None, inside, "none"))
+        outside = torch.where(exact.isnan().any(-1), math.nan, -math.inf).to(result.dtype)
+        if self.family.has("edges") and not self.event_shape:
+            at_edge = self.family.law(in_double(self.raw.detach())).edge_log_density(
+                in_double(exact[..., 0].detach())
+            )
+            outside = torch.where(exact[..., 0] == exact[..., -1], at_edge.to(outside), outside)
+        return torch.where(inside, result, outside)
+
+    def cdf(self, value: Any, *, as_target: bool | None = None) -> Tensor:
+        """P(target ≤ value)."""
+        law, x = self._at(value, as_target)
         return self._result(law.tail(x, upper=False))
 
-    def sf(self, value: Any) -> Tensor:
+    def sf(self, value: Any, *, as_target: bool | None = None) -> Tensor:
         """P(target > value), exact where 1 − cdf would round to 0."""
-        law, x = self._at(value)
+        law, x = self._at(value, as_target)
         return self._result(law.tail(x, upper=True))
 
     def icdf(self, value: Any) -> Tensor:
@@ -116,20 +177,22 @@ class Predictive(Distribution):
         tail = (1 - self._probability("level", level)) / 2
         return self.icdf(tail), self.isf(tail)
 
-    def crps(self, value: Any) -> Tensor:
+    def crps(self, value: Any, *, as_target: bool | None = None) -> Tensor:
         """The continuous ranked probability score, in the target's units. Lower is better."""
-        law, x = self._at(value)
+        law, x = self._at(value, as_target)
         return self._result(law.crps(x))
 
-    def pit(self, value: Any, generator: torch.Generator | None = None) -> Tensor:
+    def pit(
+        self, value: Any, generator: torch.Generator | None = None, *, as_target: bool | None = None
+    ) -> Tensor:
         """The probability integral transform: uniform if the distribution is right.
 
         Where the value has a probability of its own, or is censored, it is drawn from within that jump.
         """
         first, last = None, self._number(value)
         if self.family.support.is_censored:
-            first, last = self._as_rows(last).unbind(-1)
-        law, last = self._at(last)
+            (first, last), as_target = as_rows(self, last, as_target).unbind(-1), False
+        law, last = self._at(last, as_target)
         high = law.tail(last, upper=False)
         if first is None and not law.has_masses:
             return self._result(high)
@@ -138,114 +201,129 @@ class Predictive(Distribution):
         return self._result(torch.lerp(low.clamp(min=0), high, uniform))
 
     def sample(self, sample_shape: Any = (), generator: torch.Generator | None = None) -> Tensor:
-        shape = (sample_shape,) if isinstance(sample_shape, int) else tuple(sample_shape)
-        raw = _double(self.raw.detach()).expand(*shape, *self.raw.shape)
-        trials = None if self.trials is None else self.trials.expand(raw.shape[:-1])
-        if self.members:
-            chosen = torch.randint(
-                raw.shape[-2], (*raw.shape[:-2], 1, 1), generator=generator, device=raw.device
+        """Draws of shape (*sample_shape, *batch_shape, *event_shape), with no gradient."""
+        raw = self.raw.detach() if self.raw.requires_grad else self.raw
+        raw, trials = self._one_row_for_each_draw(raw, sample_shape, generator)
+        return self._drawn(self.family.sample(raw, generator, trials))
+
+    @property
+    def has_rsample(self) -> bool:  # type: ignore[override]
+        return not self.family.joint_law(in_double(self.raw.detach())).has_masses
+
+    def rsample(self, sample_shape: Any = (), generator: torch.Generator | None = None) -> Tensor:
+        """Draws that can be differentiated against the raw outputs. They need a density with no point masses."""
+        raw, _ = self._one_row_for_each_draw(self.raw, sample_shape, generator)
+        return self._with(raw, None, members=False)._reparameterised(generator)
+
+    def _reparameterised(self, generator: torch.Generator | None) -> Tensor:
+        law = self.joint_law
+        if law.has_masses:
+            raise NotImplementedError(
+                f"{self.family.name} gives some values a probability of their own, so its draws have no gradient; "
+                "use sample, and differentiate log_prob"
             )
-            raw = raw.gather(-2, chosen.expand(*raw.shape[:-2], 1, raw.shape[-1])).squeeze(-2)
-            trials = None if trials is None else trials[..., 0]
-        draws = self.family.sample(raw, generator, None if trials is None else _double(trials))
+        if law.pathwise:
+            return self._drawn(self.family.sample(self.raw, generator))
+        # A draw keeps its place on the CDF as the parameters move (Figurnov, Mohamed and Mnih, 2018).
+        fixed = self._with(in_double(self.raw.detach()), None, members=False)
+        fixed._dtype = torch.float64
+        draws = fixed.sample(generator=generator)
+        below, density = law.tail(draws, upper=False), fixed.log_prob(draws).exp().clamp(min=1e-300)
+        return self._drawn(draws - (below - below.detach()) / density)
+
+    def _one_row_for_each_draw(
+        self, raw: Tensor, sample_shape: Any, generator: torch.Generator | None
+    ) -> tuple[Tensor, Tensor | None]:
+        if shape := (sample_shape,) if isinstance(sample_shape, int) else tuple(sample_shape):
+            raw = raw.expand(*shape, *raw.shape)
+        trials = None if self.trials is None else in_double(self.trials).expand(raw.shape[:-1])
+        if not self.members:
+            return raw, trials
+        chosen = torch.randint(raw.shape[-2], (*raw.shape[:-2], 1, 1), generator=generator, device=raw.device)
+        raw = raw.gather(-2, chosen.expand(*raw.shape[:-2], 1, raw.shape[-1])).squeeze(-2)
+        return raw, None if trials is None else trials[..., 0]
+
+    def _drawn(self, draws: Tensor) -> Tensor:
         if not draws.is_floating_point():
-            return draws.to(self._device)
+            return draws.to(self.raw.device)
         return _inside(self._result(draws), self.family.support)
 
-    @functools.cached_property
+    @property
+    def has_enumerate_support(self) -> bool:  # type: ignore[override]
+        return self._outcomes() is not None
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        """Every value that a draw can take, along a new first axis. Unless `expand`, the rows' axes have size 1."""
+        outcomes, rows = self._outcomes(), self.batch_shape
+        if outcomes is None:
+            raise NotImplementedError(f"the values of {self.family.name} cannot be listed here; use sample")
+        outcomes = self._drawn(outcomes).reshape(-1, *(1,) * len(rows))
+        return outcomes.expand(-1, *rows) if expand else outcomes
+
+    def _outcomes(self) -> Tensor | None:
+        return None if self.event_shape else self.joint_law.outcomes()
+
+    @property
     def law(self) -> Law:
-        return self._law_for(self.trials)
+        """Of the target or, for a vector, of each element."""
+        law = self._law or self._law_for(self.trials)
+        # A law that was kept would be tied to the autograd mode in which it was first asked for.
+        if can_inspect(self.raw) and not self.raw.requires_grad and not torch.is_inference_mode_enabled():
+            self._law = law
+        return law
+
+    @property
+    def joint_law(self) -> Law:
+        """Of the whole target."""
+        if not self.event_shape and not self.family.has("unordered"):
+            return self.law
+        law = self.family.joint_law(in_double(self.raw))
+        return law.mixed(len(self.batch_shape)) if self.members else law
 
     def _law_for(self, trials: Tensor | None) -> Law:
-        law = self.family.law(_double(self.raw)).with_trials(None if trials is None else _double(trials))
+        law = self.family.law(in_double(self.raw)).with_trials(None if trials is None else in_double(trials))
         return law.mixed(len(self.batch_shape)) if self.members else law
 
     @property
     def _ordered_law(self) -> Law:
-        if not self.family.is_ordered:
+        if self.family.has("unordered"):
             raise TypeError(
                 f"the classes of {self.family.name} have no order, so no CDF or quantiles; "
                 "use parameters['probabilities'], or the family 'ordinal'"
             )
         return self.law
 
-    def _at(self, value: Any) -> tuple[Law, Tensor]:
+    def _at(self, value: Any, as_target: bool | None) -> tuple[Law, Tensor]:
         """The law and the points to evaluate it at. A target may bring its own number of trials."""
-        x = self._number(value)
-        if self.trials is None and self.family.support.has_trials:
-            x, trials = self._as_rows(x).unbind(-1)
+        x, has_columns = read(self, self._number(value), as_target)
+        if has_columns and self.family.support.has_trials:
+            x, trials = x.unbind(-1)
             return self._law_for(trials.unsqueeze(-1) if self.members else trials), x
-        return self._ordered_law, self._without_unit_axis(x)
-
-    def _without_unit_axis(self, x: Tensor) -> Tensor:
-        # A column of n targets means n values, never an n × n table.
-        column = not self.event_shape and self.batch_shape and x.shape == (*self.batch_shape, 1)
-        return x.squeeze(-1) if column else x
-
-    def _as_rows(self, value: Any) -> Tensor:
-        target = as_tensor("value", value, self.raw.device)
-        if self.trials is not None and target.shape != (*self.batch_shape, 2):
-            trials = self.trials[..., 0] if self.members else self.trials
-            return torch.stack(torch.broadcast_tensors(_double(target), _double(trials)), -1)
-        if self.family.support.is_censored and (
-            target.ndim <= len(self.batch_shape) or target.shape[-1] != 2
-        ):
-            return torch.stack([self._without_unit_axis(target)] * 2, -1)
-        widths = self.family.support.widths(self.raw.shape[-1])
-        if target.ndim > len(self.batch_shape) and target.shape[-1] == widths[-1] > 1:
-            is_sample_of_classes = 1 in widths and (
-                not target.is_floating_point() and target.shape != (*self.batch_shape, widths[-1])
-            )
-            if not is_sample_of_classes:
-                return target
-        if 1 in widths:
-            return self._without_unit_axis(target).unsqueeze(-1)
-        if target.shape[-1:] != widths:
-            raise ValueError(
-                f"value has shape {tuple(target.shape)}, but {self.family.name} takes {self.family.support}"
-            )
-        return target
+        return self._ordered_law, x
 
     def _number(self, value: Any) -> Tensor:
-        return _double(as_tensor("value", value).to("cpu" if self.raw.is_mps else self.raw.device))
+        return in_double(as_tensor("value", value).to("cpu" if self.raw.is_mps else self.raw.device))
 
     def _probability(self, name: str, value: Any) -> Tensor:
         q = self._number(value)
-        if q.is_cpu and ((q < 0) | (q > 1)).any():
+        if can_inspect(q) and ((q < 0) | (q > 1)).any():
             raise ValueError(f"{name} must be between 0 and 1, such as 0.9; got {q[(q < 0) | (q > 1)][0]:g}")
         return q
 
     def _result(self, values: Tensor) -> Tensor:
-        return values.to(self._dtype).to(self._device)
-
-
-class _InSupport(constraints.Constraint):
-    def __init__(self, distribution: Predictive) -> None:
-        self.distribution = distribution
-        self.event_dim = len(distribution.event_shape)
-        self.is_discrete = getattr(distribution.family.support, "discrete", False)
-
-    def check(self, value: Tensor) -> Tensor:
-        owner = self.distribution
-        target = TensorColumns(_comparable(owner._as_rows(value)))
-        return owner.family.accepts(TensorColumns(owner.raw), target).squeeze(-1)
-
-
-def _double(values: Tensor) -> Tensor:
-    return (values.cpu() if values.is_mps else values).double()
-
-
-def _comparable(values: Tensor) -> Tensor:
-    return values if values.is_mps else values.double()
+        if values.dtype is not self._dtype:
+            values = values.type(self._dtype)
+        return values if self.raw.is_cpu else values.to(self.raw.device)
 
 
 def _inside(draws: Tensor, support: Any) -> Tensor:
     """Move draws that have rounded onto an open end of the support to the nearest number inside it."""
     if not isinstance(support, Interval) or support.closed or support.discrete:
         return draws
-    ends = draws.new_tensor([support.lower, support.upper])
-    low, high = ends.nextafter(ends.flip(0))
-    clamped = draws.clamp(low, high)
+    if support.lower == -math.inf and support.upper == math.inf:
+        return draws
+    digits = 53 if draws.dtype is torch.float64 else 24
+    clamped = draws.clamp(next_above(support.lower, digits), -next_above(-support.upper, digits))
     return (
         torch.where(support.holds(draws.double()), draws, clamped)
         if support.atoms or support.reached

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
+from likelynet.kernels import can_inspect
 from likelynet.numerics.columns import Columns, Value
 from likelynet.numerics.elementary import absolute, floor, row_any, row_sum, where
 
@@ -16,8 +17,10 @@ class Support:
     """Families to suggest for a target that does not fit, the closest first."""
     remedy: str = field(default="Correct those rows or leave them out.", kw_only=True)
 
+    has_classes = False
     has_trials = False
     is_censored = False
+    allows_missing = False
 
     def __str__(self) -> str:
         return self.description
@@ -90,6 +93,10 @@ class Shares(Support):
     tolerance: float
     classes: bool
 
+    @property
+    def has_classes(self) -> bool:  # type: ignore[override]
+        return self.classes
+
     def widths(self, n_outputs: int) -> tuple[int, ...]:
         return (1, n_outputs) if self.classes else (n_outputs,)
 
@@ -106,6 +113,8 @@ class Shares(Support):
 
 @dataclass(frozen=True)
 class ClassIndex(Support):
+    has_classes = True
+
     def contains(self, raw: Columns, target: Columns) -> Value:
         return is_class_index(target[0], raw)
 
@@ -127,7 +136,7 @@ class Trials(Support):
         return COUNT.holds(successes) & COUNT.holds(trials) & (successes <= trials)
 
     def checked_trials(self, trials: Tensor) -> Tensor:
-        if trials.is_cpu and not (usable := COUNT.holds(trials.double())).all():
+        if can_inspect(trials) and not (usable := COUNT.holds(trials.double())).all():
             raise ValueError(f"trials must be whole numbers from 0 up, not {trials[~usable][0]:g}")
         return trials
 
@@ -135,6 +144,17 @@ class Trials(Support):
 def in_single_precision(value: float) -> float:
     fraction, exponent = math.frexp(value)
     return math.ldexp(round(fraction * 2**24), exponent - 24)
+
+
+def next_above(value: float, digits: int) -> float:
+    """The next number up from `value`, once that is rounded to 24 or 53 binary digits."""
+    if value == 0:
+        return 2.0**-149 if digits == 24 else 5e-324
+    if value == -math.inf:
+        return -(2 - 2.0 ** (1 - digits)) * 2.0 ** (127 if digits == 24 else 1023)
+    fraction, exponent = math.frexp(in_single_precision(value) if digits == 24 else value)
+    # Below a power of two, numbers are twice as dense.
+    return math.ldexp(fraction + 2.0 ** -(digits + (fraction == -0.5)), exponent)
 
 
 def is_at(x: Value, point: float) -> Value:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,16 +16,23 @@ from likelynet.numerics.columns import TensorColumns
 if TYPE_CHECKING:
     from likelynet.families.core.family import Family
 
+_CHANNELS_FIRST = " If the outputs are on axis 1, as a convolution gives them, pass dim=1 to the loss."
 
-def check_width(family: Family, raw: Tensor) -> None:
+
+def check_type(raw: Tensor) -> None:
     if not isinstance(raw, Tensor) or not raw.is_floating_point():
         given = raw.dtype if isinstance(raw, Tensor) else type(raw).__name__
         raise TypeError(f"raw must be a tensor of floating-point network outputs, not {given}")
+
+
+def check_width(family: Family, raw: Tensor) -> None:
+    check_type(raw)
     if raw.ndim == 0 or not family.fits_width(raw.shape[-1]):
         wanted = f"at least {family.n_outputs}" if family.needs_size else family.n_outputs
         raise ValueError(
             f"raw has shape {tuple(raw.shape)}, but {family.name} takes (..., n_outputs) with {wanted} "
             f"outputs: {family.activation}. End the network with Head(features, {family.name!r})."
+            + (_CHANNELS_FIRST if raw.ndim > 2 and family.fits_width(raw.shape[1]) else "")
         )
 
 
@@ -36,6 +44,7 @@ def check_target_shape(family: Family, raw: Tensor, target: Tensor) -> None:
         raise ValueError(
             f"target has shape {tuple(target.shape)}, but {family.name} with raw outputs of shape "
             f"{tuple(raw.shape)} takes {' or '.join(map(str, shapes))}: {family.support}"
+            + ("." + _CHANNELS_FIRST if len(shape) > 2 and given == (shape[0], *shape[2:]) else "")
         )
 
 
@@ -62,10 +71,10 @@ def per_row(name: str, values: object, raw: Tensor) -> Tensor:
 
 def as_tensor(name: str, values: object, device: torch.device | None = None) -> Tensor:
     """Lists and arrays as tensors. Python floats stay double, so that no target is narrowed."""
-    import numpy as np
-
     if isinstance(values, Tensor):
-        return values.to(device)
+        return values if device is None else values.to(device)
+    if torch.compiler.is_compiling() and not isinstance(values, np.ndarray):
+        return torch.tensor(values, dtype=torch.float64, device=device)
     array = np.array(values, order="C")
     if array.dtype.kind not in "biuf":
         try:
@@ -98,17 +107,25 @@ def check_data(
         kept = kept & (weight != 0)
     target = target.detach().cpu().double()
     outside = kept & ~_accepted(family, width, target)
-    missing = outside & target.isnan().any(-1) & (not family.allows_missing)
+    missing = outside & target.isnan().any(-1) & (not family.support.allows_missing)
     refuse_rows(
         missing,
         target,
         "targets are NaN",
-        "Drop those rows, or leave them out with a mask or weight 0.",
+        "Write a bound that is not known as inf if it is the upper one, and as -inf if it is the lower."
+        if family.support.is_censored
+        else "Drop those rows, or leave them out with a mask or weight 0.",
         where,
     )
     if outside.any():
         problem = f"targets are outside the support of {family.name} ({family.support})"
-        refuse_rows(outside, target, problem, _remedy(family, width, target[kept]), where)
+        refuse_rows(
+            outside,
+            target,
+            problem,
+            _marker(family, width, target[outside]) or _remedy(family, width, target[kept]),
+            where,
+        )
 
 
 def refuse_rows(
@@ -127,6 +144,16 @@ def refuse_rows(
 def _accepted(family: Family, width: int, target: Tensor) -> Tensor:
     raw = TensorColumns(target.new_zeros(width))
     return family.accepts(raw, TensorColumns(target)).squeeze(-1)
+
+
+def _marker(family: Family, width: int, outside: Tensor) -> str:
+    """The remedy where classes are out of range by one whole number, which may stand for "no class"."""
+    value = outside[0, 0].item()
+    if not (family.cellwise and outside.shape[-1] == 1 and value % 1 == 0 and (outside == value).all()):
+        return ""
+    if value == max(width, 2):
+        return f"Classes count from 0, so the last is {value - 1:.0f}; or pass ignore_index={value:.0f} to the loss."
+    return f"If {value:.0f} marks rows to leave out, pass ignore_index={value:.0f} to the loss."
 
 
 def _remedy(family: Family, width: int, target: Tensor) -> str:

@@ -1,45 +1,65 @@
-"""Random draws from a PyTorch generator. On the CPU it seeds NumPy's, whose samplers are several times faster."""
+"""Random draws from a PyTorch generator. For many draws on the CPU it seeds NumPy's, which is several times faster."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from likelynet.kernels import can_inspect
+
 _NORMAL_LIMIT = 1e9  # samplers of Poisson counts lose their accuracy where the normal limit has become exact
+_MANY = 1024  # draws that repay the making of a NumPy generator
+_TINY_SHAPE = 0.1  # a gamma draw of a smaller shape may underflow
+
+
+def _suits_numpy(parameter: Tensor) -> bool:
+    return can_inspect(parameter) and parameter.numel() >= _MANY and not parameter.requires_grad
 
 
 def _numpy(generator: torch.Generator | None) -> np.random.Generator:
     return np.random.default_rng(torch.randint(2**62, (2,), generator=generator, device="cpu").numpy())
 
 
-def standard_normal(shape: torch.Size, like: Tensor, generator: torch.Generator | None) -> Tensor:
-    if like.is_cpu:
-        return torch.as_tensor(_numpy(generator).standard_normal(shape), dtype=like.dtype)
-    return torch.randn(shape, dtype=like.dtype, device=like.device, generator=generator)
+def _all_below(values: Tensor, limit: float) -> bool:
+    """False wherever looking would stall a device or break a compiled graph."""
+    return can_inspect(values) and values.numel() > 0 and values.max().item() < limit
+
+
+def standard_normal(like: Tensor, generator: torch.Generator | None) -> Tensor:
+    if like.dtype is torch.float64 and _suits_numpy(like):
+        return torch.from_numpy(_numpy(generator).standard_normal(like.shape))
+    return like.new_empty(like.shape).normal_(generator=generator)
+
+
+def gamma_draws(shape: Tensor, generator: torch.Generator | None) -> Tensor:
+    """Draws of scale 1, with a gradient against the shape."""
+    if _suits_numpy(shape):
+        return torch.from_numpy(_numpy(generator).standard_gamma(shape.numpy())).to(shape.dtype)
+    return torch._standard_gamma(shape, generator)
 
 
 def log_gamma_draws(shape: Tensor, generator: torch.Generator | None) -> Tensor:
-    """Logarithms of unit gamma draws. For tiny shapes the draws themselves would underflow."""
-    tiny = shape < 0.1
-    raised = (shape + tiny).detach()
-    if shape.is_cpu:
-        draws = torch.as_tensor(_numpy(generator).standard_gamma(raised.numpy()), dtype=shape.dtype).log()
-    else:
-        draws = torch._standard_gamma(raised, generator).log()
-    if tiny.any():
-        uniform = 1 - torch.rand(shape.shape, dtype=shape.dtype, device=shape.device, generator=generator)
-        draws = torch.where(tiny, draws + uniform.log() / shape, draws)
-    return draws
+    """Logarithms of `gamma_draws`, even where the draws themselves would underflow."""
+    if _all_below(-shape, -_TINY_SHAPE):
+        return gamma_draws(shape, generator).log()
+    tiny = shape < _TINY_SHAPE
+    draws = gamma_draws(shape + tiny, generator).log()
+    uniform = 1 - shape.new_empty(shape.shape).uniform_(generator=generator)
+    return torch.where(tiny, draws + uniform.log() / shape, draws)
 
 
 def poisson_draws(rate: Tensor, generator: torch.Generator | None) -> Tensor:
+    def exact(rate: Tensor) -> Tensor:
+        if _suits_numpy(rate):
+            return torch.from_numpy(_numpy(generator).poisson(rate.numpy())).to(rate.dtype)
+        return torch.poisson(rate, generator)
+
+    if _all_below(rate, _NORMAL_LIMIT):
+        return exact(rate)
     usual = rate < _NORMAL_LIMIT
-    modest = torch.where(usual, rate, 0.0).detach()
-    draws = (
-        torch.as_tensor(_numpy(generator).poisson(modest.numpy())).to(rate)
-        if rate.is_cpu
-        else torch.poisson(modest, generator)
-    )
-    if usual.all():
-        return draws
-    noise = standard_normal(rate.shape, rate, generator)
+    draws, noise = exact(torch.where(usual, rate, 0.0)), standard_normal(rate, generator)
     return torch.where(usual, draws, (rate + rate.sqrt() * noise + (noise.square() - 1) / 6).round())
+
+
+def draw_classes(probabilities: Tensor, generator: torch.Generator | None) -> Tensor:
+    uniform = probabilities.new_empty((*probabilities.shape[:-1], 1)).uniform_(generator=generator)
+    return (probabilities.cumsum(-1)[..., :-1] <= uniform).sum(-1)

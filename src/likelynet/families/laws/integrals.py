@@ -1,4 +1,4 @@
-"""CRPS and moments of any law, as integrals of its tails on either side of a pivot."""
+"""Integrals over any law: CRPS and moments from its tails, and sums of any other terms."""
 
 from __future__ import annotations
 
@@ -19,12 +19,16 @@ if TYPE_CHECKING:
 Integrand = Callable[[Tensor, Tensor], Tensor]
 """A function of the tail probability and of the signed distance from the pivot."""
 
+Terms = Callable[[Tensor, Tensor], Tensor]
+"""A function of some rows of a law, and of points whose last axis follows those rows."""
+
 _NODES = 12
 _TOLERANCE = 1e-6  # on the last Legendre terms of a panel; its integral is far more accurate
 _MOST_HALVINGS = 20
 _MOST_TERMS = 256  # in one panel of a discrete law, before neighbouring integers share a term
 _REACH = 3.5  # of the trapezoids, in the inverse sinh of spreads from the centre
 _CRPS_LEVELS = (1e-9, 1e-6, 1e-3, 0.1)
+_DENSITY_LEVELS = (1e-30, 1e-15, 1e-9, 1e-5, 0.01)
 _MOMENT_LEVELS = (1e-30, 1e-20, 1e-13, *_CRPS_LEVELS)
 
 
@@ -102,11 +106,27 @@ def exp_moment(law: Law, power: float) -> Tensor:
     return torch.tensordot(weights[48:] / weights.sum(), values, 1)
 
 
-def _edges(law: Law, like: Tensor, levels: tuple[float, ...]) -> Tensor:
+def density_edges(law: Law, like: Tensor) -> Tensor:
+    """For each row, rising points that span the law, with a smooth density between them."""
+    return _edges(law, like, (1e-15, 1e-4) if law.domain.discrete else _DENSITY_LEVELS, of_density=True)
+
+
+def total_of(terms: Terms, law: Law, like: Tensor) -> Tensor:
+    """For each row, the sum of the terms at its point masses and their integral elsewhere. It keeps their gradient."""
+    edges, domain = density_edges(law, like), law.domain
+    if domain.discrete:
+        rows, first, width = _groups(*_panels(edges, edges[:, -1] + 1))
+        return torch.zeros_like(like).index_add(0, rows, width * terms(rows, first + (width / 2).floor()))
+    line = Line(domain)
+    between = _adaptive(lambda rows, _, x: terms(rows, x), line, like, *_panels(line.stretch(edges)))
+    return between + terms(torch.arange(len(like)), like.new_tensor(domain.atoms).unsqueeze(-1)).sum(0)
+
+
+def _edges(law: Law, like: Tensor, levels: tuple[float, ...], of_density: bool = False) -> Tensor:
     tails = like.new_tensor(levels).unsqueeze(-1)
     points = [
-        *law.landmarks(torch.cat([tails, like.new_full((1, 1), 0.5)]), False),
-        *law.landmarks(tails, True),
+        *law.landmarks(torch.cat([tails, like.new_full((1, 1), 0.5)]), False, of_density),
+        *law.landmarks(tails, True, of_density),
         *(like.new_full((1, len(like)), atom) for atom in law.domain.atoms),
     ]
     return torch.cat(points).T.clamp(-1e300, 1e300).sort().values
@@ -114,7 +134,7 @@ def _edges(law: Law, like: Tensor, levels: tuple[float, ...]) -> Tensor:
 
 def _panels(edges: Tensor, *cuts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The row, start and end of every panel that is not empty. A row of NaN keeps its panels."""
-    edges = torch.cat([edges, torch.stack(cuts, -1)], -1).sort().values
+    edges = torch.cat([edges, *(cut.unsqueeze(-1) for cut in cuts)], -1).sort().values
     rows, columns = (edges[:, 1:] != edges[:, :-1]).nonzero().unbind(-1)
     return rows, edges[rows, columns], edges[rows, columns + 1]
 
@@ -137,22 +157,30 @@ def _gauss_rule() -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _integrate(law: Law, edges: Tensor, pivot: Tensor, integrand: Integrand) -> Tensor:
-    nodes, weights, highest = _gauss_rule()
     line = Line(law.domain)
     centre = line.stretch(pivot)
-    rows, start, end = _panels(line.stretch(edges), centre)
-    result, size = torch.zeros_like(pivot), torch.zeros_like(pivot)
+
+    def heights(rows: Tensor, start: Tensor, x: Tensor) -> Tensor:
+        return integrand(_tails(law, rows, x, start >= centre[rows]), x - pivot[rows])
+
+    return _adaptive(heights, line, pivot, *_panels(line.stretch(edges), centre))
+
+
+def _adaptive(
+    heights: Callable[..., Tensor], line: Line, like: Tensor, rows: Tensor, start: Tensor, end: Tensor
+) -> Tensor:
+    """Gauss's rule on each panel, which is halved for as long as the heights look rough on it."""
+    nodes, weights, highest = _gauss_rule()
+    result, size = torch.zeros_like(like), torch.zeros_like(like)
     for halvings in range(_MOST_HALVINGS + 1):
         u = start + (end - start) * nodes.unsqueeze(-1)
-        x = line.restore(u)
-        values = integrand(_tails(law, rows, x, start >= centre[rows]), x - pivot[rows])
-        values = values * line.slope(u) * (end - start)
+        values = heights(rows, start, line.restore(u)) * line.slope(u) * (end - start)
         areas = weights @ values
         size = torch.maximum(size, result.abs().index_add(0, rows, areas.abs()))
         rough = (highest @ values).abs().sum(0) > _TOLERANCE * size[rows]
         # Rounding noise in the tails would otherwise double the work at every step.
         rough &= (rows.bincount()[rows] < 64) & (halvings < _MOST_HALVINGS)
-        result.index_add_(0, rows[~rough], areas[~rough])
+        result = result.index_add(0, rows[~rough], areas[~rough])
         if not rough.any():
             break
         start, end, middle = start[rough], end[rough], (start[rough] + end[rough]) / 2
@@ -160,15 +188,18 @@ def _integrate(law: Law, edges: Tensor, pivot: Tensor, integrand: Integrand) -> 
     return result
 
 
-def _sum_squared_tails(law: Law, edges: Tensor, pivot: Tensor) -> Tensor:
-    rows, start, end = _panels(edges, pivot.floor(), pivot, pivot.ceil())
+def _groups(rows: Tensor, start: Tensor, end: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Panels cut into groups of neighbouring whole numbers: the row, first number and width of each."""
     length = end - start
     # An odd stride puts a whole number at the middle of each group.
     stride = 2 * (length / (2 * _MOST_TERMS)).floor() + 1
     counts = (length / stride).ceil().nan_to_num(1).long()
     panel = torch.repeat_interleave(counts)
     first = start[panel] + stride[panel] * (torch.arange(len(panel)) - (counts.cumsum(0) - counts)[panel])
-    width = torch.minimum(stride[panel], end[panel] - first)
-    rows = rows[panel]
+    return rows[panel], first, torch.minimum(stride[panel], end[panel] - first)
+
+
+def _sum_squared_tails(law: Law, edges: Tensor, pivot: Tensor) -> Tensor:
+    rows, first, width = _groups(*_panels(edges, pivot.floor(), pivot, pivot.ceil()))
     tails = _tails(law, rows, first + width / 2, first >= pivot[rows])
     return torch.zeros_like(pivot).index_add_(0, rows, width * tails.square())

@@ -29,6 +29,29 @@ class Law:
         @property
         def domain(self) -> Interval: ...
 
+    @property
+    def pathwise(self) -> bool:
+        """Whether `sample` is a differentiable function of the parameters, for fixed random numbers."""
+        return False
+
+    def entropy(self) -> Tensor | None:
+        """None, here and in the next two, if there is no closed form. A `Predictive` then uses the density."""
+        return None
+
+    def mode(self) -> Tensor | None:
+        return None
+
+    def _divergence(self, other: Self) -> Tensor | None:
+        return None
+
+    def divergence(self, other: Law) -> Tensor | None:
+        """Kullback and Leibler's: the mean of ln(own density / the other's)."""
+        return self._divergence(other) if type(other) is type(self) else None
+
+    def outcomes(self) -> Tensor | None:
+        """Every value that it can take, if they are few enough to list."""
+        return None
+
     def _tail(self, x: Tensor, upper: bool) -> Tensor:
         """`tail` for values that are within the domain's bounds."""
         raise NotImplementedError
@@ -64,7 +87,10 @@ class Law:
         """The smallest x whose lower tail reaches q, or whose upper tail is at most q."""
         inner = self._quantile(torch.where((q <= 0) | (q >= 1), 0.5, q), upper)
         lowest, highest = (q >= 1, q <= 0) if upper else (q <= 0, q >= 1)
-        return torch.where(lowest, self.domain.lower, torch.where(highest, self.largest(), inner))
+        return torch.where(lowest, self.smallest(), torch.where(highest, self.largest(), inner))
+
+    def smallest(self) -> Tensor | float:
+        return self.domain.lower
 
     def largest(self) -> Tensor | float:
         return self.domain.upper
@@ -88,8 +114,8 @@ class Law:
         """Between which values `tail` rises or falls."""
         return self.domain.lower, self.domain.upper
 
-    def landmarks(self, q: Tensor, upper: bool) -> list[Tensor]:
-        """Points between which the tail is smooth enough to integrate."""
+    def landmarks(self, q: Tensor, upper: bool, of_density: bool = False) -> list[Tensor]:
+        """Points between which the tail, or else the density, is smooth enough to integrate."""
         return [self._quantile(q, upper)]
 
     @property
@@ -108,8 +134,7 @@ class Law:
 
     def uniform(self, generator: torch.Generator | None) -> Tensor:
         like = self.tensors()[0]
-        draws = torch.rand(self.shape, dtype=like.dtype, device=like.device, generator=generator)
-        return draws.clamp(min=2.0**-54)
+        return like.new_empty(self.shape).uniform_(generator=generator).clamp(min=2.0**-54)
 
     def sample(self, generator: torch.Generator | None) -> Tensor:
         return self._quantile(self.uniform(generator), False)
@@ -132,17 +157,20 @@ class Law:
     def map(self, change: Callable[[Tensor, int], Tensor], inner: int = 0) -> Self:
         """Apply `change` to every tensor. It is also told how many of the last axes to leave alone."""
         changed: dict[str, object] = {}
-        for field in dataclasses.fields(self):
-            value, axes = getattr(self, field.name), inner + self.inner_axes(field.name)
+        for name, value in vars(self).items():
+            axes = inner + self.inner_axes(name)
             if isinstance(value, Law):
-                changed[field.name] = value.map(change, axes)
-            elif isinstance(value, Tensor):
-                changed[field.name] = change(value, axes)
-        return dataclasses.replace(self, **changed)
+                value = value.map(change, axes)
+            changed[name] = change(value, axes) if isinstance(value, Tensor) else value
+        return type(self)(**changed)
 
     def _parts(self) -> list[tuple[Tensor, int]]:
         found: list[tuple[Tensor, int]] = []
-        self.map(lambda tensor, inner: found.append((tensor, inner)) or tensor)  # type: ignore[func-returns-value]
+        for name, value in vars(self).items():
+            if isinstance(value, Law):
+                found += [(tensor, inner + self.inner_axes(name)) for tensor, inner in value._parts()]
+            elif isinstance(value, Tensor):
+                found.append((value, self.inner_axes(name)))
         return found
 
     def tensors(self) -> list[Tensor]:
@@ -150,7 +178,8 @@ class Law:
 
     @property
     def shape(self) -> torch.Size:
-        return torch.broadcast_shapes(*(t.shape[: max(t.ndim - inner, 0)] for t, inner in self._parts()))
+        first, *others = [t.shape[: max(t.ndim - inner, 0)] for t, inner in self._parts()]
+        return first if all(own == first for own in others) else torch.broadcast_shapes(first, *others)
 
     def expanded(self, shape: tuple[int, ...]) -> Self:
         def expand(tensor: Tensor, inner: int) -> Tensor:
@@ -210,6 +239,10 @@ class MixtureLaw(Law):
         penalty = self.components.tail_penalty()
         return penalty.amax(-1) if isinstance(penalty, Tensor) else penalty
 
+    def smallest(self) -> Tensor | float:
+        smallest = self.components.smallest()
+        return smallest.amin(-1) if isinstance(smallest, Tensor) else smallest
+
     def largest(self) -> Tensor | float:
         largest = self.components.largest()
         return largest.amax(-1) if isinstance(largest, Tensor) else largest
@@ -218,6 +251,16 @@ class MixtureLaw(Law):
         centres, spreads = self.components.sketch()
         centre = self.average(centres)
         return centre, self.average(spreads.square() + (centres - centre.unsqueeze(-1)).square()).sqrt()
+
+    def outcomes(self) -> Tensor | None:
+        return self.components.outcomes()
+
+    def landmarks(self, q: Tensor, upper: bool, of_density: bool = False) -> list[Tensor]:
+        if not of_density:
+            return super().landmarks(q, upper)
+        return [
+            own for each in self.components.landmarks(q.unsqueeze(-1), upper, True) for own in each.unbind(-1)
+        ]
 
     def flattened(self) -> MixtureLaw:
         """A mixture of mixtures as one mixture."""

@@ -14,8 +14,11 @@ from likelynet.families.laws.rows import Line, by_rows
 
 LogDensity = Callable[[Tensor, Tensor], Tensor]
 
-_PANELS, _NODES = 96, 6
-_REACH = 14.0  # panels are even in v, for points at peak + width × sinh v, from v = −_REACH to _REACH
+_NODES = 6
+# Panels in v, for points at peak + width × sinh v. The long outer ones are for the moments of heavy tails.
+_HALF = [*np.linspace(0, 14, 49)[1:].tolist(), *range(17, 63, 3)]
+_EDGES = [*(-edge for edge in reversed(_HALF)), 0.0, *_HALF]
+_CHUNK = 512  # rows
 _MOST_TERMS = 2**20
 _NORMALISED = 1e-3
 
@@ -54,26 +57,67 @@ def _require_normalised(total: Tensor) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class TabulatedLaw(_DensityLaw):
+class _FramedLaw(_DensityLaw):
+    frame: Tensor  # on the stretched line: a peak, its width, and how far the density reaches down and up from it
+
+    def points(self, v: Tensor) -> tuple[Tensor, Tensor]:
+        """The target's value at v, and the density of v there."""
+        line, (peak, width, below, above) = Line(self.support), self.frame.split(1, -1)
+        reach, offset = torch.where(v < 0, below, above), width * v.sinh()
+        # Where the density ends, points crowd towards that end and never pass it.
+        shrink = torch.expm1(-offset.abs() / reach)
+        u = peak + torch.where(reach.isinf(), offset, -v.sign() * reach * shrink)
+        x, stretch = line.restore(u), line.slope(u) * width * v.cosh() * (1 + shrink)
+        with torch.no_grad():
+            density = (self._log_density(x).exp() * stretch).nan_to_num(0.0, 0.0)
+        if self.raw.requires_grad and torch.is_grad_enabled():
+            # Points of no probability are kept from autograd, as a user's function may overflow there.
+            present = density > 1e-100
+            density = self._log_density(torch.where(present, x, line.restore(peak))).exp() * stretch.where(
+                present, 0.0
+            )
+        return x, density + 0 * self.raw.sum(-1, keepdim=True)
+
+    def table(self) -> Tensor:
+        """Each panel's area, then the mean and the variance."""
+        (nodes, weights), edges = _unit_rule(self.raw), self.raw.new_tensor(_EDGES).unsqueeze(-1)
+        x, density = self.points((edges[:-1] + edges.diff(dim=0) * nodes).flatten())
+        masses = density * (edges.diff(dim=0) * weights).flatten()
+        _require_normalised(masses.sum(-1))
+        x, shares = torch.where(masses > 0, x, 0.0), masses / masses.sum(-1, keepdim=True)
+        mean = _convergent(shares * x, torch.nan)
+        variance = _convergent(shares * (x - mean.nan_to_num()).square(), torch.inf)
+        return torch.cat([masses.unflatten(-1, (-1, _NODES)).sum(-1), mean, variance], -1)
+
+    def ends_abruptly(self) -> bool:
+        """Whether some row's density drops to 0 at a point that moves. A gradient would miss that movement."""
+        line, (peak, _, below, above) = Line(self.support), self.frame.split(1, -1)
+        ends = peak + (1 - 1e-9) * torch.cat([-below, above, 0 * peak], -1)
+        heights = self._log_density(line.restore(ends)).detach() + line.slope(ends).log()
+        return bool((heights[..., :2] > heights[..., 2:] - 14).any())
+
+
+@dataclass(frozen=True, eq=False)
+class TabulatedLaw(_FramedLaw):
     """Integrated once over panels that spread out from the density's peak."""
 
-    frame: Tensor  # the peak and its width on the stretched line
     areas: Tensor  # of each panel
     moments: Tensor
 
     @staticmethod
     def of(raw: Tensor, log_density: LogDensity, support: Interval) -> "TabulatedLaw":
-        def tabulate(law: Law, _: Tensor) -> Tensor:
-            return _tabulate(law.tensors()[0], log_density, support)
-
-        table = by_rows(
-            "a numerical distribution",
-            tabulate,
-            _DensityLaw(raw, log_density, support),
-            raw.new_zeros(()),
-            512,
+        chunks = [
+            _FramedLaw(rows, log_density, support, _frame(_DensityLaw(rows.detach(), log_density, support)))
+            for rows in raw.reshape(-1, raw.shape[-1]).split(_CHUNK)
+        ]
+        table = torch.cat([torch.cat([chunk.frame, chunk.table()], -1) for chunk in chunks])
+        frame, areas, moments = table.reshape(*raw.shape[:-1], table.shape[-1]).split(
+            [4, len(_EDGES) - 1, 2], -1
         )
-        return TabulatedLaw(raw.detach(), log_density, support, *table.split([2, _PANELS, 2], -1))
+        if raw.requires_grad and any(chunk.ends_abruptly() for chunk in chunks):
+            what = "the integral of a density that ends abruptly"
+            areas, moments = (without_gradient(what, own.detach(), [raw]) for own in (areas, moments))
+        return TabulatedLaw(raw, log_density, support, frame.detach(), areas, moments)
 
     def mean(self) -> Tensor:
         return self.moments[..., 0]
@@ -81,24 +125,23 @@ class TabulatedLaw(_DensityLaw):
     def variance(self) -> Tensor:
         return self.moments[..., 1]
 
-    def points(self, v: Tensor) -> tuple[Tensor, Tensor]:
-        """The target's value at v, and the density of v there."""
-        line, (peak, width) = Line(self.support), self.frame.split(1, -1)
-        u = peak + width * v.sinh()
-        x = line.restore(u)
-        return x, (self._log_density(x).exp() * line.slope(u) * width * v.cosh()).nan_to_num(0.0)
-
     def _tail(self, x: Tensor, upper: bool) -> Tensor:
-        step, (peak, width) = 2 * _REACH / _PANELS, self.frame.unbind(-1)
-        v = ((Line(self.support).stretch(x) - peak) / width).asinh().clamp(-_REACH, _REACH)
-        panel = ((v + _REACH) / step).floor().clamp(max=_PANELS - 1).unsqueeze(-1)
-        edge = (panel + upper) * step - _REACH
-        nodes, weights = _unit_rule(x)
+        (peak, width, below, above), edges = self.frame.unbind(-1), x.new_tensor(_EDGES)
+        offset = Line(self.support).stretch(x.detach()) - peak
+        reach = torch.where(offset < 0, below, above)
+        spread = -offset.sign() * reach * torch.log1p(-(offset.abs() / reach).clamp(max=1))
+        v = (torch.where(reach.isinf(), offset, spread) / width).asinh().clamp(_EDGES[0], _EDGES[-1])
+        panel = torch.bucketize(v.contiguous(), edges[1:-1]).unsqueeze(-1)
+        edge, (nodes, weights) = edges[panel + upper], _unit_rule(x)
         length = v.unsqueeze(-1) - edge
         part = (self.points(edge + length * nodes)[1] * length.abs()) @ weights
-        index = torch.arange(_PANELS, device=x.device)
+        index = torch.arange(len(_EDGES) - 1, device=x.device)
         whole = (self.areas * (index > panel if upper else index < panel)).sum(-1)
-        return without_gradient("a numerical CDF", ((whole + part) / self.areas.sum(-1)).clamp(max=1), [x])
+        tail = ((whole + part) / self.areas.sum(-1)).clamp(max=1)
+        if not x.requires_grad:
+            return tail
+        density = self._log_density(x.detach().unsqueeze(-1)).detach().exp().squeeze(-1)
+        return tail + (x - x.detach()) * (-density if upper else density)
 
     def sketch(self) -> tuple[Tensor, Tensor]:
         return self.frame[..., 0], self.frame[..., 1]
@@ -109,31 +152,39 @@ def _unit_rule(like: Tensor) -> tuple[Tensor, Tensor]:
     return like.new_tensor((nodes + 1) / 2), like.new_tensor(weights / 2)
 
 
-def _tabulate(raw: Tensor, log_density: LogDensity, support: Interval) -> Tensor:
-    law, line = _DensityLaw(raw, log_density, support), Line(support)
+@torch.no_grad()
+def _frame(law: _DensityLaw) -> Tensor:
+    line, raw = Line(law.support), law.raw
 
     def height(u: Tensor) -> Tensor:
-        return (law._log_density(line.restore(u)) + line.slope(u).log()).nan_to_num(-torch.inf, -torch.inf)
+        return (law._log_density(line.restore(u)) + line.slope(u).log()).nan_to_num(
+            -torch.inf, -torch.inf, -torch.inf
+        )
 
-    grid = torch.linspace(-28, 28, 113, dtype=raw.dtype).sinh().expand(len(raw), -1)
+    grid = raw.new_tensor(np.sinh(np.linspace(-28, 28, 113))).expand(len(raw), -1)
+    # A density with two ends may fit between those points, but it is likely to hold one of its own parameters.
+    grid = torch.cat([grid, line.stretch(raw), line.stretch(raw + 1e-9 * raw.abs())], -1).sort().values
     for _ in range(10):
         best = height(grid).argmax(-1, keepdim=True).clamp(1, grid.shape[-1] - 2)
         peak, (start, end) = grid.gather(-1, best), (grid.gather(-1, best + side) for side in (-1, 1))
-        grid = torch.lerp(start, end, torch.linspace(0, 1, 17, dtype=raw.dtype))
-    widths = 2.0 ** torch.arange(-30, 41, dtype=raw.dtype)
-    fall = height(peak) - torch.minimum(height(peak - widths), height(peak + widths))
-    frame = torch.cat([peak, widths[(fall < 0.5).sum(-1, keepdim=True).clamp(max=len(widths) - 1)]], -1)
-
-    nodes, weights = _unit_rule(raw)
-    step = 2 * _REACH / _PANELS
-    v = ((torch.arange(_PANELS).unsqueeze(-1) + nodes) * step - _REACH).flatten()
-    x, density = TabulatedLaw(raw, log_density, support, frame, frame, frame).points(v)
-    masses = density * (step * weights).repeat(_PANELS)
-    _require_normalised(masses.sum(-1))
-    x, shares = torch.where(masses > 0, x, 0.0), masses / masses.sum(-1, keepdim=True)
-    mean = _convergent(shares * x, torch.nan)
-    variance = _convergent(shares * (x - mean).square(), torch.inf)
-    return torch.cat([frame, masses.unflatten(-1, (_PANELS, _NODES)).sum(-1), mean, variance], -1)
+        steps = raw.new_tensor(np.linspace(0, 1, 9))
+        grid = torch.cat([torch.lerp(start, peak, steps[:-1]), torch.lerp(peak, end, steps)], -1)
+    widths, sides = 2.0 ** raw.new_tensor(np.arange(-30, 41)), raw.new_tensor([-1, 1])
+    heights = torch.stack([height(peak + side * widths) for side in sides], 1)
+    present = heights > -torch.inf
+    # Where the density ends, bisect between the last width that has any and the next.
+    last = (present * torch.arange(1, len(widths) + 1, device=raw.device)).amax(-1)
+    low = torch.where(last > 0, widths[(last - 1).clamp(min=0)], 0.0)
+    high = widths[last.clamp(max=len(widths) - 1)]
+    has_end = (last < len(widths)) & law.support.holds(line.restore(peak + sides * high))
+    for _ in range(52 if has_end.any() else 0):
+        middle = (low + high) / 2
+        inside = height(peak + sides * middle) > -torch.inf
+        low, high = torch.where(inside, middle, low), torch.where(inside, high, middle)
+    reach = torch.where(has_end, low.clamp(min=1e-300), torch.inf)
+    fall = height(peak) - torch.where(present, heights, torch.inf).amin(1)
+    narrow = ((fall < 0.5) & present.any(1)).sum(-1, keepdim=True)
+    return torch.cat([peak, widths[narrow.clamp(max=len(widths) - 1)], reach], -1)
 
 
 def _convergent(terms: Tensor, otherwise: float) -> Tensor:

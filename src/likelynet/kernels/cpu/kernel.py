@@ -15,12 +15,14 @@ import llvmlite.binding as llvm
 import torch
 
 from likelynet.kernels.cache import cached
+from likelynet.kernels.cpu.linking import supply_outside_symbols
 from likelynet.kernels.cpu.plan import Job, Plan, Weights
 from likelynet.kernels.cpu.threads import run_on_threads
 from likelynet.kernels.formula import Formula, trace_both
 
 # Chunks depend on the shape alone, so sums are the same on any number of threads.
 _CHUNK_CELLS = 8192
+_CHUNK_PLANAR_ROWS = 2048  # a long run in each plane, for the processor to fetch ahead
 _RAW, _DIVISOR, _ROWS, _CHUNK_ROWS, _SUMS = map(
     int, (Job.RAW, Job.DIVISOR, Job.ROWS, Job.CHUNK_ROWS, Job.SUMS)
 )
@@ -47,6 +49,7 @@ class CpuKernel:
         # Loading object code takes milliseconds; importing Numba to read its own cache takes most of a second.
         with _loading:
             name, _, object_code = cached(_toolchain() + repr(plan), build).partition(b"\0")
+            supply_outside_symbols()
             llvm.initialize_native_target()
             llvm.initialize_native_asmprinter()
             machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine()
@@ -65,12 +68,16 @@ class CpuKernel:
         mask: torch.Tensor | None,
         losses: torch.Tensor | None,
         gradient: torch.Tensor | None,
+        class_weight: torch.Tensor | None,
         width: int,
+        plane: int,
         rows: int,
-        mean: bool,
+        divisor: float | None,
     ) -> float:
-        """Fill `losses` and `gradient`, and return the sum or the mean of the losses."""
+        """Fill `losses` and `gradient`, and return the losses' sum over `divisor`, or else over the weights."""
         chunk_rows = (_CHUNK_CELLS // width // self._block_rows + 1) * self._block_rows
+        if plane > 1:
+            chunk_rows = _CHUNK_PLANAR_ROWS
         slots = [
             0,
             target.data_ptr(),
@@ -78,10 +85,12 @@ class CpuKernel:
             0 if mask is None else mask.data_ptr(),
             0 if losses is None else losses.data_ptr(),
             0 if gradient is None else gradient.data_ptr(),
-            *(width, 1.0, rows, chunk_rows, 0, 0.0),
+            0 if class_weight is None else class_weight.data_ptr(),
+            *(width, plane, 1.0, rows, chunk_rows, 0, 0.0),
         ]
         # Weights are added up first, which is quicker than a second pass over the gradient.
-        divisor = (rows if weight is None and mask is None else self._total(slots)) if mean else 1
+        if divisor is None:
+            divisor = rows if weight is None and mask is None else self._total(slots)
         slots[_RAW], slots[_DIVISOR] = raw.data_ptr(), divisor or 1
         return self._total(slots) / (divisor or 1)
 
@@ -108,10 +117,11 @@ def cpu_kernel(
     data_is_double: bool,
     target_is_long: bool,
     weights: Weights,
+    planar: bool,
 ) -> CpuKernel:
     programs = trace_both(formula, raw_width, target_width, raw_is_double, narrowed=data_is_double)
     vector_floats = 16 if llvm.get_host_cpu_features().get("avx512f") else 8
-    plan = Plan(*programs, raw_is_double, data_is_double, target_is_long, weights, vector_floats)
+    plan = Plan(*programs, raw_is_double, data_is_double, target_is_long, weights, planar, vector_floats)
     return _loaded.get(repr(plan)) or _loaded.setdefault(repr(plan), CpuKernel(plan))
 
 
@@ -121,4 +131,6 @@ def _toolchain() -> str:
     here = Path(__file__).parent
     sources = [path.read_text("utf-8") for path in [*sorted(here.glob("*.py")), here.parent / "emitter.py"]]
     processor = [llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()]
-    return "\n".join([version("numba"), version("llvmlite"), *processor, *sources])
+    # Numba can be told to compile for another processor.
+    settings = sorted(f"{name}={value}" for name, value in os.environ.items() if name.startswith("NUMBA_"))
+    return "\n".join([version("numba"), version("llvmlite"), *processor, *settings, *sources])

@@ -1,4 +1,4 @@
-"""The two ways to fill a vector: with one cell of many narrow rows, or with many cells of a few wide ones."""
+"""The ways to fill a vector: with one cell of many rows, or with many cells of a few wide ones."""
 
 import contextlib
 import functools
@@ -12,13 +12,14 @@ from likelynet.kernels.cpu.plan import CELL_LANES, Job, Plan
 from likelynet.kernels.cpu.simd import I32, I64, NEUTRAL, Block
 from likelynet.kernels.emitter import Cell, Register
 from likelynet.kernels.formula import UNROLLED_CELLS, Program
-from likelynet.numerics.graph import Node, needed_for
+from likelynet.numerics.graph import ANY_WIDTH, ROW, Node, needed_for
 
 
 class RowsBlock(Block):
     """Each lane holds a row: `lanes` neighbours from `first`, or the rows listed, of which `count` are real."""
 
     first: Register | None = None
+    repeated: Register  # how many of the neighbours an earlier block has counted
     listed: list[Register]
     count: Register
 
@@ -38,6 +39,8 @@ class RowsBlock(Block):
 
     def load(self, array: Job, cell: Cell) -> Register:
         b = self.builder
+        if array == Job.CLASS_WEIGHT:
+            return self.splat(b.load(self.address(array, _register(cell))))
         if (whole := self._interleaved(array)) is not None:
             width = self.widths.get(array, 1)
             return self.shuffle(b.load(whole, align=1), list(range(cell, self.lanes * width, width)))
@@ -64,25 +67,76 @@ class RowsBlock(Block):
 
     def reduce(self, reductions: list[Node], summands: Callable[[Cell], list[Register]]) -> list[Register]:
         width = reductions[0].args[0].width
-        if width <= UNROLLED_CELLS:
+        if ROW < width <= UNROLLED_CELLS:
             by_reduction = zip(*(summands(cell) for cell in range(width)), strict=True)
             return [
                 functools.reduce(functools.partial(self.combine, node.op), values)
                 for node, values in zip(reductions, by_reduction, strict=True)
             ]
         slots = self.accumulators(reductions)
-        with cgutils.for_range(self.builder, I64(width)) as loop:
+        with cgutils.for_range(self.builder, self._length(width)) as loop:
             self.accumulate(reductions, slots, summands(loop.index))
         return [self.builder.load(slot) for slot in slots]
 
+    def _length(self, width: int) -> Register:
+        return self.job[Job.WIDTH] if width == ANY_WIDTH else I64(width)
+
     def over_rows(self, vector: Register) -> Register:
-        b = self.builder
-        if self.first is None:
-            real = b.icmp_signed(
-                "<", ir.Constant(self.vector(I64), list(range(self.lanes))), self.splat(self.count)
-            )
-            vector = b.select(real, vector, self.constant(0.0))
+        b, lanes = self.builder, ir.Constant(self.vector(I32), list(range(self.lanes)))
+        if self.first is None or self.plan.planar:
+            side, bound = ("<", self.count) if self.first is None else (">=", self.repeated)
+            counted = b.icmp_signed(side, lanes, self.splat(b.trunc(bound, I32)))
+            vector = b.select(counted, vector, self.constant(0.0))
         return super().over_rows(vector)
+
+
+class PlanesBlock(RowsBlock):
+    """Rows of a channel-first map, of any width. Neighbouring rows' cells are neighbours in memory."""
+
+    def offset(self, array: Job, lane: int, cell: Register) -> Register:
+        if array == Job.CLASS_WEIGHT:
+            return cell
+        b, plane = self.builder, self.job[Job.PLANE]
+        row, past = (self.listed[lane], 0) if self.first is None else (self.first, lane)
+        if (width := self.widths.get(array, 1)) != 1:
+            planes_before = b.add(b.mul(b.udiv(row, plane), self._length(width)), cell)
+            row = b.add(b.mul(planes_before, plane), b.urem(row, plane))
+        return b.add(row, I64(past))
+
+    def _each_offset(self, array: Job, cell: Cell) -> list[Register]:
+        return [self.offset(array, lane, _register(cell)) for lane in range(self.lanes)]
+
+    def _whole(self, array: Job, cell: Cell) -> Register:
+        return self.address(array, self.offset(array, 0, _register(cell)), self.lanes)
+
+    def load(self, array: Job, cell: Cell) -> Register:
+        if array == Job.CLASS_WEIGHT:
+            return super().load(array, cell)
+        if self.first is None:
+            return self.gather(array, self._each_offset(array, cell))
+        return self.builder.load(self._whole(array, cell), align=1)
+
+    def _store_cell(self, array: Job, cell: Cell, value: Register) -> None:
+        value = self.convert(value, self.stored[array])
+        if self.first is None:
+            self.scatter(array, self._each_offset(array, cell), value)
+        else:
+            self.builder.store(value, self._whole(array, cell), align=1)
+
+    def store(self, array: Job, nodes: list[Node]) -> None:
+        if nodes[0].width != ANY_WIDTH:
+            for cell, value in enumerate(self.compute_columns(nodes)):
+                self._store_cell(array, cell, value)
+            return
+        with cgutils.for_range(self.builder, self.job[Job.WIDTH]) as loop:
+            self._store_cell(array, loop.index, *self.compute_cells(nodes, loop.index))
+
+    def position(self, cell: Cell) -> Register:
+        return self.splat(self.builder.sitofp(_register(cell), self.scalar))
+
+
+def _register(cell: Cell) -> Register:
+    return I64(cell) if isinstance(cell, int) else cell
 
 
 class CellsBlock(Block):
@@ -109,23 +163,20 @@ class CellsBlock(Block):
         self.lanes //= CELL_LANES
 
     def instruction(self, node: Node, args: list[Register], cell: Cell) -> Register:
-        b = self.builder
-        if node.op == "cell_at":
-            positions = [b.fptosi(b.extract_element(args[0], I32(k)), I64) for k in range(len(self.rows))]
-            offsets = map(self._offset, self.rows, positions)
-            return self.convert(self.gather(Job[node.detail.upper()], offsets), self.scalar)
         owners = [lane // CELL_LANES for lane in range(self.lanes)]
         args = [arg if arg.type.count == self.lanes else self.shuffle(arg, owners) for arg in args]
         return super().instruction(node, args, cell)
 
     def _is_wide(self, array: Job) -> bool:
-        return self.widths.get(array, 1) != 1
+        return array == Job.CLASS_WEIGHT or self.widths.get(array, 1) != 1
 
-    def _offset(self, row: Register, cell: Cell) -> Register:
-        return self.builder.add(self.builder.mul(row, self.job[Job.WIDTH]), cell)
+    def offset(self, array: Job, lane: int, cell: Register) -> Register:
+        if array == Job.CLASS_WEIGHT:
+            return cell
+        return self.builder.add(self.builder.mul(self.rows[lane], self.job[Job.WIDTH]), cell)
 
     def _cells_at(self, array: Job, cell: Cell) -> list[Register]:
-        return [self.address(array, self._offset(row, cell), CELL_LANES) for row in self.rows]
+        return [self.address(array, self.offset(array, k, cell), CELL_LANES) for k in range(len(self.rows))]
 
     def _each_vector(self, body: Callable[[Cell, Register | None], None]) -> None:
         """Visit the rows. The last vector overlaps the one before; `body` is told which of its lanes are new."""

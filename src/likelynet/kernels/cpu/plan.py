@@ -25,12 +25,14 @@ class Job(IntEnum):
     MASK = 3
     LOSS = 4
     GRADIENT = 5
-    WIDTH = 6
-    DIVISOR = 7  # of the gradient, as a double
-    ROWS = 8
-    CHUNK_ROWS = 9
-    NEXT_CHUNK = 10
-    SUMS = 11  # from here on, a double for each chunk
+    CLASS_WEIGHT = 6
+    WIDTH = 7
+    PLANE = 8  # how far apart one row's cells are
+    DIVISOR = 9  # of the gradient, as a double
+    ROWS = 10
+    CHUNK_ROWS = 11
+    NEXT_CHUNK = 12
+    SUMS = 13  # from here on, a double for each chunk
 
 
 @dataclass(frozen=True)
@@ -43,11 +45,13 @@ class Plan:
     data_is_double: bool  # target and weight
     target_is_long: bool  # in place of double, as class indices and counts usually come
     weights: Weights
+    planar: bool  # whether each raw output has a plane of its own, as in a channel-first map
     vector_floats: int  # how many single-precision numbers the processor's vectors hold
 
     @property
     def wide(self) -> bool:
-        return self.raw_width == ANY_WIDTH
+        """Whether a vector holds several cells of a row."""
+        return self.raw_width == ANY_WIDTH and not self.planar
 
     @property
     def fast_rows(self) -> int:

@@ -34,6 +34,7 @@ class Block(Emitter):
         self.types = {"real": self.scalar, "bits": I32 if program.single else I64, "flag": I1}
         raw, data = (DOUBLE if double else FLOAT for double in (plan.raw_is_double, plan.data_is_double))
         self.stored = {Job.RAW: raw, Job.LOSS: raw, Job.GRADIENT: raw, Job.WEIGHT: data, Job.MASK: I8}
+        self.stored[Job.CLASS_WEIGHT] = raw
         self.stored[Job.TARGET] = I64 if plan.target_is_long else data
         self.widths = {Job.RAW: plan.raw_width, Job.GRADIENT: plan.raw_width, Job.TARGET: plan.target_width}
 
@@ -42,6 +43,10 @@ class Block(Emitter):
         raise NotImplementedError
 
     def store(self, array: Job, nodes: list[Node]) -> None:
+        raise NotImplementedError
+
+    def offset(self, array: Job, lane: int, cell: Register) -> Register:
+        """Where in an array a cell of one of the block's rows is. Needed only where the width is open."""
         raise NotImplementedError
 
     def position(self, cell: Cell) -> Register:
@@ -85,6 +90,14 @@ class Block(Emitter):
             return b.call(cgutils.get_or_insert_function(b.module, signature, name), args)
         if op == "constant":
             return self.constant(node.detail, self.types[node.kind])
+        if op == "cell_at":
+            array = Job[node.detail.upper()]
+            cells = b.fptosi(args[0], self.vector(I32))
+            offsets = [
+                self.offset(array, lane, b.sext(b.extract_element(cells, I32(lane)), I64))
+                for lane in range(self.lanes)
+            ]
+            return self.convert(self.gather(array, offsets), self.scalar)
         if op == "cast":
             return b.bitcast(args[0], self.vector(self.types[node.kind]))
         if op == "to_real":
@@ -114,7 +127,7 @@ class Block(Emitter):
         array, column = node.detail
         if node.width != ROW:
             column = column + cell if column else cell
-        stored = self.load(Job.RAW if array == "raw" else Job.TARGET, column)
+        stored = self.load(Job[array.removesuffix("_rounding").upper()], column)
         value = self.convert(stored, self.scalar)
         if array == "target_rounding":
             before, after = self.convert(stored, DOUBLE), self.convert(value, DOUBLE)

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -28,8 +29,16 @@ def _forget_threads() -> None:
     _pool.cache_clear()
 
 
+def _is_forked() -> bool:
+    """Whether this process was forked before this module was loaded, as Linux's flag PF_FORKNOEXEC tells."""
+    status = Path("/proc/self/stat")
+    return status.exists() and bool(int(status.read_bytes().rpartition(b")")[2].split()[6]) & 0x40)
+
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_threads)
+if _is_forked():
+    _forget_threads()
 
 
 def run_on_threads(function: Any, argument: int) -> None:

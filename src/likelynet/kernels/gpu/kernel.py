@@ -10,11 +10,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from likelynet.kernels.formula import FITS_SINGLE, Formula, Reduction, trace_both
+from likelynet.kernels.formula import FITS_SINGLE, Call, Formula, trace_both
 from likelynet.kernels.gpu.source import kernel_source
+from likelynet.kernels.planes import in_memory, laid_out
 from likelynet.numerics.graph import ANY_WIDTH
 
-_ROWS, _WIDE_CELLS, _SCALED_CELLS, _SUMMED_BLOCKS = 256, 1024, 8192, 4096
+_ROWS, _WIDE_CELLS, _PLANAR_CELLS, _SCALED_CELLS, _SUMMED_BLOCKS = 256, 1024, 8, 8192, 4096
 # The formulas correct for the rounding of certain products, which fusing them into a sum would change.
 OPTIONS = {"num_warps": 4, "enable_fp_fusion": False}
 
@@ -32,9 +33,9 @@ class GpuKernel:
             lambda device: torch.tensor(table, dtype=torch.float64, device=device) if table else None
         )
 
-    def block(self, width: int) -> tuple[int, int]:
-        """Rows, and cells of each at a time."""
-        cells = min(triton.next_power_of_2(width), 2 * _WIDE_CELLS)
+    def block(self, width: int, planar: bool) -> tuple[int, int]:
+        """Rows, and cells of each at a time. A block is long in whichever direction memory runs."""
+        cells = min(triton.next_power_of_2(width), _PLANAR_CELLS if planar else 2 * _WIDE_CELLS)
         return (max(_WIDE_CELLS // cells, 1), cells) if self.wide else (_ROWS, 1)
 
 
@@ -48,17 +49,11 @@ def gpu_kernel(
     return GpuKernel(*kernel_source(fast, exact, raw_width, target_width), wide=raw_width == ANY_WIDTH)
 
 
-def run(
-    formula: Formula,
-    raw: Tensor,
-    target: Tensor,
-    weight: Tensor | None,
-    mask: Tensor | None,
-    reduction: Reduction,
-    with_gradient: bool,
-) -> tuple[Tensor, Tensor | None, Tensor | None]:
+def run(raw: Tensor, call: Call, with_gradient: bool) -> tuple[Tensor, Tensor | None, Tensor | None]:
     """The loss, its gradient, and what the gradient has yet to be divided by."""
-    raw, width, device = raw.contiguous(), raw.shape[-1], raw.device
+    formula, target, weight, mask, reduction, class_weight, weight_sum = call
+    raw, target, plane = laid_out(in_memory(raw), in_memory(target))
+    width, device = raw.shape[-1], raw.device
     rows, is_double = raw.numel() // width, raw.dtype is torch.float64
     kernel = gpu_kernel(
         formula,
@@ -69,7 +64,7 @@ def run(
     )
     # Even for half-precision outputs: a mean's gradient would underflow before a loss scale reached it.
     dtype = torch.float64 if is_double else torch.float32
-    (block_rows, cells), weighted = kernel.block(width), weight is not None or mask is not None
+    (block_rows, cells), weighted = kernel.block(width, plane > 1), weight is not None or mask is not None
     blocks, divisor = -(-rows // block_rows), rows if reduction == "mean" and not weighted else 1
     gradient = torch.empty_like(raw, dtype=dtype) if with_gradient else None
     results = torch.empty(
@@ -78,10 +73,13 @@ def run(
         device=device,
     )
     losses, sums = (results, None) if reduction == "none" else (None, results)
-    data = [None if values is None else values.contiguous() for values in (target, weight, mask)]
+    data = [
+        None if values is None else in_memory(values).contiguous() for values in (weight, mask, class_weight)
+    ]
     with torch.cuda.device(device.index if raw.is_cuda else -1):
         kernel.function[(blocks,)](
             raw,
+            target,
             *data,
             losses,
             gradient,
@@ -89,6 +87,7 @@ def run(
             kernel.table(device),
             rows,
             divisor,
+            plane,
             width,
             block_rows,
             cells,
@@ -97,11 +96,14 @@ def run(
         if losses is not None:
             return losses, gradient, None
         loss = torch.empty((), dtype=dtype, device=device)
-        weight_sum = torch.empty_like(loss) if weighted and reduction == "mean" else None
+        summed = torch.empty_like(loss) if weighted and reduction == "mean" else None
         if blocks > _SUMMED_BLOCKS:
             results, blocks = results.sum(1), 1
-        _finish[(1,)](results, blocks, divisor, loss, weight_sum, _SUMMED_BLOCKS)
-    return loss, gradient, weight_sum
+        _finish[(1,)](results, blocks, divisor, loss, summed, _SUMMED_BLOCKS)
+    if weight_sum is None:
+        return loss, gradient, summed
+    weight_sum = torch.where(weight_sum == 0, 1.0, weight_sum)
+    return loss / weight_sum, gradient, weight_sum
 
 
 @triton.jit(do_not_specialize=["blocks", "divisor"])

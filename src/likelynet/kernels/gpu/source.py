@@ -10,14 +10,18 @@ from likelynet.kernels.formula import UNROLLED_CELLS, Program
 from likelynet.numerics.graph import ANY_WIDTH, ROW, Node
 
 # An array that is absent is None. `sums` has a loss and a weight for each block of ROWS rows.
+# `plane` is how far apart one row's cells are. Triton compiles the usual 1 in, and the division out.
 _HEAD = """\
 def kernel(
-    raw, target, weight, mask, losses, gradient, sums, table, rows, divisor,
+    raw, target, weight, mask, class_weight, losses, gradient, sums, table, rows, divisor, plane,
     width: tl.constexpr, ROWS: tl.constexpr, CELLS: tl.constexpr,
 ):
     block = tl.program_id(0).to(tl.int64)
     row = block * ROWS + tl.arange(0, ROWS){axis}
     real = row < rows
+    step = tl.full([], 0, tl.int64) + plane
+    within = row % step
+    before = row - within
     share = tl.where(real, 1.0, 0.0)
     if weight is not None:
         share = tl.load(weight + row, real, 0)
@@ -107,9 +111,13 @@ class _Writer(Emitter):
         return self.registers[self.program.loss.number]
 
     def _store(self, cell: Cell, value: Register, where: str) -> None:
-        self.line(
-            f"tl.store(gradient + row * width + {cell}, {value}.to(gradient.dtype.element_ty), {where})"
-        )
+        self.line(f"tl.store({self._at('gradient', cell)}, {value}.to(gradient.dtype.element_ty), {where})")
+
+    def _at(self, array: str, cell: Cell) -> str:
+        if array == "class_weight":
+            return f"{array} + 0 * row + {cell}"
+        width = self.widths.get(array, ANY_WIDTH)
+        return f"{array} + before * {'width' if width == ANY_WIDTH else width} + within + {cell} * step"
 
     def constant(self, value: float, shape: str | None = None) -> str:
         # By its bits: a literal would be rounded to single precision, and NaN has none.
@@ -159,16 +167,14 @@ class _Writer(Emitter):
                 self.table.extend(node.detail)
                 return f"tl.load(table + {len(self.table) - node.width} + {cell} + 0 * row).to({self.real})"
             case "cell_at":
-                return (
-                    f"tl.load({node.detail} + row * width + {args[0]}.to(tl.int64), real, 0).to({self.real})"
-                )
+                return f"tl.load({self._at(node.detail, f'{args[0]}.to(tl.int64)')}, real, 0).to({self.real})"
         name, column = node.detail
         array = name.removesuffix("_rounding")
         if node.width == ANY_WIDTH:
-            stored = f"tl.load({array} + row * width + {cell}, real & ({cell} < width), 0)"
+            stored = f"tl.load({self._at(array, cell)}, real & ({cell} < width), 0)"
         else:
             column += 0 if node.width == ROW else cell
-            stored = f"tl.load({array} + row * {self.widths[array]} + {column}, real, 0)"
+            stored = f"tl.load({self._at(array, column)}, real, 0)"
         if name == array:
             return f"{stored}.to({self.real})"
         exact = self.assign(f"{stored}.to(tl.float64)")

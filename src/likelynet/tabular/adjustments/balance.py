@@ -66,7 +66,7 @@ class Predicted(NamedTuple):
 
 def has_mean_to_balance(objective: Objective) -> bool:
     family = objective.family
-    is_number = family.is_ordered and not family.is_circular and family.portable
+    is_number = not family.has("unordered") and not family.has("circular") and not family.has("user code")
     return (
         is_number
         and family.support.widths(family.n_outputs) == (1,)

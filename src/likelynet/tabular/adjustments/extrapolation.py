@@ -112,12 +112,14 @@ def centre_outputs(family: Family) -> Tensor:
 def can_extrapolate(family: Family) -> bool:
     """It takes one number for each row, whose distribution the first output moves."""
     is_number = (
-        not family.cellwise and not family.support.event_shape(family.n_outputs) and not family.allows_missing
+        not family.cellwise
+        and not family.support.event_shape(family.n_outputs)
+        and not family.support.allows_missing
     )
     return (
         is_number
-        and family.portable
-        and not family.is_circular
+        and not family.has("user code")
+        and not family.has("circular")
         and family.outputs[0].activation != "softplus"
     )
 

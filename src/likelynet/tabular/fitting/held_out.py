@@ -23,7 +23,7 @@ def held_out_scores(fitted: FittedNetwork, contender: Contender, holdout: Holdou
         raw = balance(raw)
     exposure = None if objective.exposed is None else rows.exposure
     raw, per_member = fitted.in_units(raw), None if exposure is None else exposure.unsqueeze(-1)
-    losses = -family.distribution(raw, per_member, members=True).log_prob(rows.target)
+    losses = -family.distribution(raw, per_member, members=True).log_prob(rows.target, as_target=True)
     constant = torch.tensor(fitted.constant).expand(rows.size, -1)
     constant_losses = family_loss(
         objective.family, constant, rows.target, reduction="none", exposure=exposure
@@ -42,11 +42,15 @@ def held_out_scores(fitted: FittedNetwork, contender: Contender, holdout: Holdou
         "best_step": contender.step,
     }
     some = slice(0, None, rows.size // _PIT_ROWS + 1)
-    if family.is_ordered and not family.cellwise and not family.support.event_shape(family.n_outputs):
+    if (
+        not family.has("unordered")
+        and not family.cellwise
+        and not family.support.event_shape(family.n_outputs)
+    ):
         distribution = family.distribution(
             raw[some], None if per_member is None else per_member[some], members=True
         )
-        pit = distribution.pit(rows.target[some], torch.Generator().manual_seed(0))
+        pit = distribution.pit(rows.target[some], torch.Generator().manual_seed(0), as_target=True)
         scores["coverage_90"] = np.average((pit - 0.5).abs() <= 0.45, weights=shares[some]).item()
     if has_mean_to_balance(dataclasses.replace(objective, family=family)):
         weight = shares * rows.size

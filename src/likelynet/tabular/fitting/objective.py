@@ -90,7 +90,7 @@ class Objective:
             )
             start = start.minimum(limits[1].double())
             # A user's family has no units, so an output may have far to go.
-            reach = 1.0 if family.portable else 1 + start.abs().max().item()
+            reach = 1.0 if not family.has("user code") else 1 + start.abs().max().item()
             with compiling(compiled):
                 gain = (
                     gain * _usual_steps(standard, start, target, weight, exposure).clamp(1e-6, reach).float()

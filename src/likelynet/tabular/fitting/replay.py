@@ -1,5 +1,6 @@
 """Run a training step as one CUDA graph: its hundred small kernels cost far more to launch than to run."""
 
+import os
 from collections.abc import Callable
 
 import torch
@@ -9,16 +10,21 @@ _WARM_UP = 3  # steps that compile kernels and set up workspaces, which a captur
 
 
 class Replay:
-    def __init__(self, step: Callable[[list[Tensor]], None]) -> None:
-        self.step = step
+    """It is handed the step at each call. Holding it would make a cycle, collected at any time, even mid-capture."""
+
+    @staticmethod
+    def is_wanted() -> bool:
+        return os.environ.get("LIKELYNET_CUDA_GRAPHS") == "1"  # opt-in, as it has not yet run on a GPU
+
+    def __init__(self) -> None:
         self.inputs: list[Tensor] = []
         self.graph: torch.cuda.CUDAGraph | None = None
         self.calls = 0
 
-    def __call__(self, batch: list[Tensor]) -> None:
+    def __call__(self, step: Callable[[list[Tensor]], None], batch: list[Tensor]) -> None:
         self.calls += 1
         if self.calls <= _WARM_UP or (self.graph and len(batch[0]) != len(self.inputs[0])):
-            self.step(batch)
+            step(batch)
             return
         with torch.cuda.device(batch[0].device):
             if self.graph is None:
@@ -29,7 +35,7 @@ class Replay:
                 with torch.cuda.stream(stream):
                     self.graph.capture_begin(capture_error_mode="thread_local")
                     try:
-                        self.step(self.inputs)
+                        step(self.inputs)
                     finally:
                         self.graph.capture_end()
                 torch.cuda.current_stream().wait_stream(stream)

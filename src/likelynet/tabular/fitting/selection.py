@@ -58,7 +58,7 @@ def held_out_distribution(contender: Contender, holdout: Holdout, rows: slice = 
 
 def cell_losses(distribution: Predictive, target: Tensor, cell: float) -> Tensor:
     """−ln P(the target's cell), so that densities and probabilities can be compared. With no cell, the NLL."""
-    losses = -distribution.log_prob(target)
+    losses = -distribution.log_prob(target, as_target=True)
     if not cell:
         return losses
     y, domain = target.squeeze(-1), distribution.law.domain

@@ -87,7 +87,7 @@ class Trainer:
         self.own_blocks = (members, (members + 1) % plan.members)
         self.usual_size = torch.ones(plan.members, 1, network.shape.outputs, device=device)
         self.loss_sums = torch.zeros(2, dtype=torch.float64, device=device)
-        self._advance = self._replayed()
+        self._replay = self._new_replay()
         self.history: list[list[float]] = []
         self.step = 0
 
@@ -104,7 +104,10 @@ class Trainer:
             round(self.plan.steps * (k / self.plan.checks) ** 1.5) for k in range(self.plan.checks + 1)
         }
         while self.step < self.plan.steps:
-            self._advance(next(batches))
+            if self._replay is None:
+                self.advance(next(batches))
+            else:
+                self._replay(self.advance, next(batches))
             self.step += 1
             is_check = self.step in checkpoints
             # A team stops together, and asks only now and then.
@@ -158,12 +161,12 @@ class Trainer:
     def state(self) -> list[Tensor]:
         return [*self.optimizer.state, *self.best.parameters(), self.usual_size, self.loss_sums]
 
-    def _replayed(self) -> Callable[[list[Tensor]], None]:
-        capturable = self.device.type == "cuda" and self.team.count == 1
+    def _new_replay(self) -> Replay | None:
+        capturable = Replay.is_wanted() and self.device.type == "cuda" and self.team.count == 1
         fused = capturable and all(
             own.compiled and runs_fused(own.standard, own.start) for _, own in self.training
         )
-        return Replay(self.advance) if fused else self.advance
+        return Replay() if fused else None
 
     def has_overfitted(self) -> bool:
         return self.step > max(1.6 * self.leader.step + self.plan.patience, self.plan.earliest_stop)
@@ -238,4 +241,4 @@ class Trainer:
         hopeful = [pair for pair in self.training if pair[0].standing <= self.leader.standing + _HOPELESS]
         if self.step > 0.2 * self.plan.steps and len(hopeful) < len(self.training):
             self.training = hopeful
-            self._advance = self._replayed()
+            self._replay = self._new_replay()

@@ -1,0 +1,54 @@
+"""How a distribution reads the values that it is asked about: as draws, or as targets with columns."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from likelynet.families.core.predictive import Predictive
+
+
+def read(distribution: Predictive, value: Tensor, as_target: bool | None) -> tuple[Tensor, bool]:
+    """The value, and whether its last axis holds several columns of a target of one number."""
+    rows, support = distribution.batch_shape, distribution.family.support
+    extra = value.ndim - len(rows)
+    if extra <= 0 or as_target is False or distribution.event_shape:
+        return value, False
+    width = support.widths(distribution.raw.shape[-1])[-1]
+    is_target = value.shape == (*rows, width)
+    if as_target is None:
+        are_probabilities = support.has_classes and value.is_floating_point()
+        if value.shape[extra:] == rows and not (are_probabilities and is_target and rows):
+            return value, False  # the shape of a sample
+        if support.has_classes and not (are_probabilities or is_target):
+            width = 1
+    if value.shape == (*rows, 1):
+        return value.squeeze(-1), False  # a column of n targets is n values, and not an n × n table
+    return value, value.shape[-1] == width > 1
+
+
+def as_rows(distribution: Predictive, value: Tensor, as_target: bool | None) -> Tensor:
+    """The value as the loss takes it: (..., columns)."""
+    support, trials = distribution.family.support, distribution.trials
+    value, has_columns = read(distribution, value, as_target)
+    if distribution.event_shape and value.shape[-1:] != distribution.event_shape:
+        raise ValueError(
+            f"value has shape {tuple(value.shape)}, but {distribution.family.name} takes {support}"
+        )
+    if has_columns or distribution.event_shape:
+        return value
+    if support.has_trials:
+        trials = value.new_ones(()) if trials is None else trials[..., 0] if distribution.members else trials
+        return torch.stack(torch.broadcast_tensors(in_double(value), in_double(trials)), -1).to(value.device)
+    return torch.stack([value, value], -1) if support.is_censored else value.unsqueeze(-1)
+
+
+def in_double(values: Tensor) -> Tensor:
+    return (values.cpu() if values.is_mps else values).double()
+
+
+def at_least_single(values: Tensor) -> Tensor:
+    return values if values.dtype is torch.float64 else values.float()
