@@ -36,6 +36,8 @@ def simulate(family, rows):
     distinct = min(rows, 65_536)
     raw = 0.5 + 0.7 * torch.randn(distinct, family.n_outputs, generator=generator)
     truth = raw + 0.3 * torch.randn(raw.shape, generator=generator)
+    if family.has("moving bounds"):
+        raw[:, -1], truth[:, -1] = 0.2 * raw[:, -1], 0.2 * truth[:, -1]  # shapes as data have them
     trials = torch.randint(1, 30, (distinct,), generator=generator) if family.support.has_trials else None
     target = family.distribution(truth, trials=trials).sample(generator=generator)
     if trials is not None:
@@ -45,12 +47,16 @@ def simulate(family, rows):
         target = torch.stack([target, torch.where(seen, target, math.inf)], -1)
     if target.is_floating_point() and getattr(family.support, "upper", None) == 1 and not family.cellwise:
         target = torch.where((target == 0) | (target == 1), target, target.clamp(1e-6, 1 - 1e-6))
+    if family.has("moving bounds"):
+        target = torch.where(
+            family.distribution(raw).log_prob(target).isfinite(), target, family.distribution(raw).median
+        )
     again = torch.arange(rows) % distinct
     return raw[again], target[again].long() if family.name == "ordinal" else target[again]
 
 
-def contestants(family, spellings, raw, target, weight, mask, compiled):
-    def reduced(spelling, raw):
+def contestants(family, spellings, raw, target, weight, mask, compiled, inside_compile):
+    def reduced(spelling, raw, weight=weight, mask=mask):
         if weight is None:
             return spelling(raw, target).mean()
         kept = weight * mask
@@ -61,6 +67,13 @@ def contestants(family, spellings, raw, target, weight, mask, compiled):
     if compiled and spellings:
         torch.compiler.reset()
         losses["compiled"] = torch.compile(losses["eager 1"], dynamic=False)
+        if weight is None:
+            # The compiler leaves a short loop over strided columns unvectorised. Weights of 1 tip the balance.
+            ones = torch.ones(len(raw), device=raw.device)
+            padded = functools.partial(reduced, spellings[0], weight=ones, mask=ones > 0)
+            losses["compiled with unit weights"] = torch.compile(padded, dynamic=False)
+    if inside_compile:
+        losses["likelynet"] = torch.compile(losses["likelynet"], dynamic=False, fullgraph=True)
     want = losses["likelynet"](raw)
     for name, loss in losses.items():
         if not torch.isclose(loss(raw), want, rtol=2e-3):
@@ -70,7 +83,17 @@ def contestants(family, spellings, raw, target, weight, mask, compiled):
     return losses
 
 
-def measure(family, spellings, rows, *, weighted=False, gradient=True, compiled=True, device="cpu"):
+def measure(
+    family,
+    spellings,
+    rows,
+    *,
+    weighted=False,
+    gradient=True,
+    compiled=True,
+    inside_compile=False,
+    device="cpu",
+):
     """Seconds per call for each contestant, and for a plain copy of the raw outputs."""
     raw, target = (values.to(device) for values in simulate(family, rows))
     weight, mask = (
@@ -86,7 +109,7 @@ def measure(family, spellings, rows, *, weighted=False, gradient=True, compiled=
         if raw.is_cuda:
             torch.cuda.synchronize()
 
-    losses = contestants(family, spellings, raw, target, weight, mask, compiled)
+    losses = contestants(family, spellings, raw, target, weight, mask, compiled, inside_compile)
     steps = {name: functools.partial(step, loss) for name, loss in losses.items()}
     return race({**steps, "copy": lambda: (raw.detach().clone(), raw.is_cuda and torch.cuda.synchronize())})
 
@@ -114,6 +137,9 @@ def main():
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--weighted", action="store_true", help="with weights and a mask")
     parser.add_argument("--no-compile", action="store_true", help="leave torch.compile out, which is quicker")
+    parser.add_argument(
+        "--inside-compile", action="store_true", help="call our loss inside torch.compile too"
+    )
     parser.add_argument("--first-call", action="store_true", help="time each family's first call instead")
     options = parser.parse_args()
     for family, spellings in chosen_families(options.only):
@@ -131,6 +157,7 @@ def main():
                 how = {
                     "weighted": options.weighted,
                     "compiled": not options.no_compile,
+                    "inside_compile": options.inside_compile,
                     "device": options.device,
                 }
                 times = measure(family, spellings, rows, **how)

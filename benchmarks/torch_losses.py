@@ -57,6 +57,15 @@ def sinh_arcsinh(z, skew, raw_lightness):
     return 0.5 * w.sinh().square() - (lightness * w.cosh()).log() + 0.5 * z.square().log1p() + HALF_LOG_TWO_PI
 
 
+def extreme_value(z, shape):
+    reduced = torch.log1p(shape * z) / shape
+    return (1 + shape) * reduced + (-reduced).exp()
+
+
+def pareto(t, log_scale, shape):
+    return (1 + 1 / shape) * torch.log1p(shape * t * (-log_scale).exp()) + log_scale
+
+
 def inverse_gaussian(t, log_mean, log_shape):
     deviance = 0.5 * log_shape.exp() * (t * (-log_mean).exp() - 1).square() / t
     return deviance - 0.5 * log_shape + 1.5 * t.log() + HALF_LOG_TWO_PI
@@ -154,6 +163,8 @@ SPELLINGS = [
     ("laplace", location_scale(lambda z: z.abs() + math.log(2))),
     ("logistic", location_scale(lambda z: z + 2 * F.softplus(-z))),
     ("gumbel", location_scale(lambda z: z + (-z).exp())),
+    ("generalised_extreme_value", location_scale(extreme_value)),
+    ("generalised_pareto", by_columns(pareto)),
     ("sinh_arcsinh", location_scale(sinh_arcsinh)),
     ("lognormal", of_log(normal)),
     ("log_student_t", of_log(student_t)),

@@ -7,6 +7,7 @@ import runpy
 import shlex
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from command_line import run
@@ -58,3 +59,26 @@ def test_the_image_example_learns_its_own_uncertainty():
     result = runpy.run_path(str(ROOT / "examples" / "image_coverage.py"))
     assert result["coverage"] == pytest.approx(0.9, abs=0.04)
     assert result["noisy"] > 1.5 * result["clear"]
+
+
+def example(name):
+    return SimpleNamespace(**runpy.run_path(str(ROOT / "examples" / f"{name}.py")))
+
+
+def test_the_policy_finds_the_best_action_and_keeps_exploring():
+    result = example("beta_policy")
+    assert result.error < 0.05
+    assert result.spread > 1.5 * result.greedy_spread
+
+
+def test_the_autoencoder_invents_images_with_exact_zeros_and_ones():
+    result = example("digits_vae")
+    assert result.error < 0.7 * (result.test - result.train.mean(0)).abs().mean()
+    for value in (0, 1):
+        assert (result.invented == value).float().mean() == pytest.approx(
+            (result.test == value).float().mean(), abs=0.03
+        )
+
+
+def test_the_forecasters_paths_cover_the_total():
+    assert example("forecast_paths").coverage == pytest.approx(0.9, abs=0.05)

@@ -153,4 +153,4 @@ def test_a_combinator_keeps_its_parts_properties():
     assert glm.predict(pd.DataFrame({"x": [1.0]}))[0] == pytest.approx([1, -1], abs=0.2)
     y = pd.DataFrame({"angle": stats.vonmises(2, math.pi).rvs(600, random_state=0), "b": noise})
     model = ln.Regressor(Joint(["von_mises", "normal"]), preset="fast").fit(table[["x"]], y)
-    print(dict(ln.evaluate(model, table[["x"]], y)))
+    assert ln.evaluate(model, table[["x"]], y)["coverage"] == pytest.approx(0.9, abs=0.04)

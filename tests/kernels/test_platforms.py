@@ -28,9 +28,9 @@ def outside_symbols(ir_text, triple, processor):
     ir_text = re.sub(r'^target .*$|"target-(cpu|features)"="[^"]*"', "", ir_text, flags=re.MULTILINE)
     machine = llvm.Target.from_triple(triple).create_target_machine(cpu=processor, opt=1)
     assembly = machine.emit_assembly(llvm.parse_assembly(ir_text))
-    defined = set(re.findall(r'^"?([\w.$]+)"?:', assembly, re.MULTILINE))
-    used = re.findall(r'^\s+(?:callq?|jmp|bl?)\s+\*?"?([A-Za-z_][\w.$]*)', assembly, re.MULTILINE)
-    used += re.findall(r"movabsq\s+\$([A-Za-z_][\w.$]*)", assembly)
+    defined = set(re.findall(r'^"?([\w.$@]+)"?:', assembly, re.MULTILINE))
+    used = re.findall(r'^\s+(?:callq?|jmp|bl?)\s+\*?"?([A-Za-z_][\w.$@]*)', assembly, re.MULTILINE)
+    used += re.findall(r"movabsq\s+\$([A-Za-z_][\w.$@]*)", assembly)
     return {name.removeprefix("_") if "apple" in triple else name for name in set(used) - defined}
 
 

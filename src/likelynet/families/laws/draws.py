@@ -16,7 +16,8 @@ def _suits_numpy(parameter: Tensor) -> bool:
 
 
 def _numpy(generator: torch.Generator | None) -> np.random.Generator:
-    return np.random.default_rng(torch.randint(2**62, (2,), generator=generator, device="cpu").numpy())
+    seed = torch.randint(2**62, (2,), generator=generator, device="cpu").numpy()
+    return np.random.Generator(np.random.SFC64(seed))
 
 
 def _all_below(values: Tensor, limit: float) -> bool:
@@ -39,24 +40,28 @@ def gamma_draws(shape: Tensor, generator: torch.Generator | None) -> Tensor:
 
 def log_gamma_draws(shape: Tensor, generator: torch.Generator | None) -> Tensor:
     """Logarithms of `gamma_draws`, even where the draws themselves would underflow."""
+    # A draw of shape a is one of shape a + 1, times a uniform number to the power 1 / a.
+    if _suits_numpy(shape):  # whose sampler is also slower for shapes below 1
+        source, values = _numpy(generator), shape.numpy()
+        small = values < 1
+        draws = (
+            np.log(source.standard_gamma(values + small))
+            - small * source.standard_exponential(values.shape) / values
+        )
+        return torch.from_numpy(draws).to(shape.dtype)
     if _all_below(-shape, -_TINY_SHAPE):
         return gamma_draws(shape, generator).log()
     tiny = shape < _TINY_SHAPE
-    draws = gamma_draws(shape + tiny, generator).log()
+    raised = gamma_draws(shape + tiny, generator).log()
     uniform = 1 - shape.new_empty(shape.shape).uniform_(generator=generator)
-    return torch.where(tiny, draws + uniform.log() / shape, draws)
+    return torch.where(tiny, raised + uniform.log() / shape, raised)
 
 
 def poisson_draws(rate: Tensor, generator: torch.Generator | None) -> Tensor:
-    def exact(rate: Tensor) -> Tensor:
-        if _suits_numpy(rate):
-            return torch.from_numpy(_numpy(generator).poisson(rate.numpy())).to(rate.dtype)
-        return torch.poisson(rate, generator)
-
     if _all_below(rate, _NORMAL_LIMIT):
-        return exact(rate)
+        return torch.poisson(rate, generator)
     usual = rate < _NORMAL_LIMIT
-    draws, noise = exact(torch.where(usual, rate, 0.0)), standard_normal(rate, generator)
+    draws, noise = torch.poisson(torch.where(usual, rate, 0.0), generator), standard_normal(rate, generator)
     return torch.where(usual, draws, (rate + rate.sqrt() * noise + (noise.square() - 1) / 6).round())
 
 
