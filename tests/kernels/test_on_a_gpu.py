@@ -15,6 +15,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 @pytest.fixture(autouse=True, params=["0", "1"], ids=["tensors", "kernels"])
 def route(request, monkeypatch):
     monkeypatch.setenv("LIKELYNET_GPU_KERNELS", request.param)
+    monkeypatch.setenv("LIKELYNET_CUDA_GRAPHS", request.param)
     routes.triton_works.cache_clear()
     return request.param
 
