@@ -12,6 +12,7 @@ from likelynet.data.observations import as_weights
 from likelynet.families.core.predictive import Predictive
 from likelynet.families.core.validation import as_tensor, refuse_rows
 from likelynet.models.predictions import Predictions
+from likelynet.numerics.columns import TensorColumns
 from likelynet.numerics.samples import evenly
 
 
@@ -78,6 +79,12 @@ class Outcomes:
             if len(rows) == len(self)
             else Outcomes(self.predictions[rows], self.target[rows], self.weight[rows])
         )
+
+    @property
+    def outside_support(self) -> np.ndarray:
+        """Whether each row's target is one that the family is not defined for."""
+        raw = TensorColumns(self.predictions.distribution.raw[:, 0])
+        return ~self.predictions.family.accepts(raw, TensorColumns(self.target)).squeeze(-1).numpy()
 
     @property
     def has_quantiles(self) -> bool:

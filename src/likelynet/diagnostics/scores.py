@@ -64,7 +64,7 @@ class Tally:
             )
         outcomes = Outcomes.of(fitted.predictions(dataset.features), dataset.target, dataset.weight)
         target, weight = outcomes.target, outcomes.weight
-        outside = ~outcomes.predictions.distribution.support.check(target).numpy()
+        outside = outcomes.outside_support
         for row in np.flatnonzero(outside)[: _EXAMPLES - len(self.examples)]:
             self.examples.append(
                 {"row": int(observed.table.row_numbers[row]), "value": observed.y[[row]].tolist()[0]}

@@ -59,7 +59,7 @@ def judge(outcomes: Outcomes) -> Verdict:
         return Verdict(
             "Targets of mixed kinds are checked one at a time: verdict(predictions[name], y[name]).", [], 0
         )
-    if outside := int((~outcomes.predictions.distribution.support.check(outcomes.target)).sum()):
+    if outside := int(outcomes.outside_support.sum()):
         problems.insert(
             0, f"{outside:,} rows are impossible under {family.name}, which takes only {family.support}."
         )

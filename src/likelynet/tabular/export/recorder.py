@@ -91,6 +91,9 @@ _REWRITTEN: dict[str, Callable[..., Tensor]] = {
     "slice_scatter": lambda x, part, axis, start, end: torch.cat(
         [x.narrow(axis, 0, start), part, x.narrow(axis, end, x.shape[axis] - end)][start == 0 :], axis
     ),
+    "select_copy": torch.select,
+    "masked_fill": lambda x, mask, value: torch.where(mask, value, x),
+    "logsumexp": lambda x, axes, keep=False: x.exp().sum(axes, keep).log(),
     "addcmul": lambda x, a, b: x + a * b,
     "remainder": lambda x, period: x - (x / period).floor() * period,
     "linalg_vector_norm": lambda x, _, axes, keep=False: (x * x).sum(axes, keep).sqrt(),
