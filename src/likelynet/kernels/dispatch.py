@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from likelynet.kernels import operator
-from likelynet.kernels.formula import Call, Formula
+from likelynet.kernels.formula import Call, Formula, tensors_of
 from likelynet.kernels.routes import (
     PLAIN,
     back_end,
@@ -41,7 +41,7 @@ def evaluate(raw: Tensor, call: Call, *, checked: bool = True) -> Tensor:
 
 
 def _is_plain_data(call: Call) -> bool:
-    for tensor in call.tensors:
+    for tensor in tensors_of(call):
         if tensor is not None and (tensor.requires_grad or type(tensor) not in PLAIN):
             return False
     return True
@@ -66,7 +66,7 @@ class _Fused(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, raw: Tensor, call: Call, checked: bool) -> Tensor:
         loss, gradient, weight_sum = run_kernel(raw, call, True, checked)
-        ctx.save_for_backward(raw, *call.tensors)
+        ctx.save_for_backward(raw, *tensors_of(call))
         ctx.state = [call.formula, call.reduction, weight_sum, gradient]
         return loss
 

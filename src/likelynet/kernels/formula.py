@@ -66,10 +66,6 @@ class Call(NamedTuple):
     class_weight: torch.Tensor | None = None  # (outputs,)
     divisor: torch.Tensor | None = None  # of a sum; 0 counts as 1
 
-    @property
-    def tensors(self) -> tuple[torch.Tensor | None, ...]:
-        return self.target, self.weight, self.mask, self.class_weight, self.divisor
-
     @staticmethod
     def of(formula: Formula, reduction: Reduction, *tensors: Any) -> "Call":
         target, weight, mask, class_weight, divisor = tensors
@@ -79,6 +75,11 @@ class Call(NamedTuple):
         """Raise an error if the data is the reason for a NaN loss."""
         target = self.target.reshape(raw.shape[:-1].numel(), -1)
         self.formula.check(raw.shape[-1], target, self.weight, self.mask)
+
+
+def tensors_of(call: Call) -> tuple[torch.Tensor | None, ...]:
+    # Not a property: early versions of torch.compile cannot follow one on a named tuple, nor `_replace`.
+    return call.target, call.weight, call.mask, call.class_weight, call.divisor
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from likelynet.kernels.formula import Call, Formula
+from likelynet.kernels.formula import Call, Formula, tensors_of
 from likelynet.kernels.routes import HAS_CPU_KERNELS, PLAIN, run_kernel, triton_works
 from likelynet.kernels.tensors import differentiable_gradient, gradient_on_tensors
 
@@ -26,7 +26,7 @@ def recipe(value: Any) -> Any:
     """A formula as nested constants. Reading its options is what makes the compiler notice when one changes."""
     if isinstance(value, tuple):
         return (tuple, tuple([recipe(item) for item in value]))
-    if isinstance(value, int | float):
+    if isinstance(value, (int, float)):
         # A number that has changed once is traced as a symbol. This fixes its value again.
         return (None, torch.fx.experimental.symbolic_shapes.guard_scalar(value))
     if not hasattr(value, "__dataclass_fields__"):
@@ -66,7 +66,7 @@ def _key(described: Any, device: torch.device) -> int:
 
 
 def loss(raw: Tensor, call: Call, key: int) -> Tensor:
-    return torch.ops.likelynet.loss(raw, key, call.reduction, *call.tensors)
+    return torch.ops.likelynet.loss(raw, key, call.reduction, *tensors_of(call))
 
 
 def _kernel(raw: Tensor, with_gradient: bool, key: int, reduction: Any, *data: Any) -> tuple[Tensor, Tensor]:

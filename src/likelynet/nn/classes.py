@@ -51,6 +51,11 @@ class Relabelled:
         self.family.check(width, target, weight, mask)
 
 
+def reweighted(call: Call, factor: Tensor) -> Call:
+    weight = factor if call.weight is None else factor * call.weight
+    return Call(call.formula, call.target, weight, call.mask, call.reduction)
+
+
 def ignoring(index: int, raw: Tensor, call: Call) -> Call:
     """The call with a mask that leaves out the rows whose target is `index`."""
     target = _one_for_each_row(raw, call.target)
@@ -60,33 +65,40 @@ def ignoring(index: int, raw: Tensor, call: Call) -> Call:
             "leave rows out with mask="
         )
     kept = (target if target.is_floating_point() else target.long()) != index
-    return call._replace(mask=kept if call.mask is None else kept & call.mask)
+    return Call(
+        call.formula,
+        call.target,
+        call.weight,
+        kept if call.mask is None else kept & call.mask,
+        call.reduction,
+    )
 
 
 def relabelled(family: Family, raw: Tensor, call: Call, class_weight: Any, smoothing: float) -> Call:
     """The call that gives PyTorch's loss with these options."""
-    is_cross_entropy = isinstance(family, Bernoulli | Categorical)
+    data = call.target, call.weight, call.mask
+    is_cross_entropy = isinstance(family, (Bernoulli, Categorical))
     if smoothing and not (is_cross_entropy and 0 < smoothing <= 1):
         raise ValueError(
             f"label_smoothing is a number from 0 to 1 for categorical or bernoulli, not {smoothing!r} for {family.name}"
         )
     if class_weight is None:
-        return call._replace(formula=Relabelled(family, float(smoothing), False))
+        return Call(Relabelled(family, float(smoothing), False), *data, call.reduction)
     class_weight = _checked_weights(family, raw, class_weight)
     index = None if isinstance(family, Bernoulli) else _one_for_each_row(raw, call.target)
-    whole = call._replace(formula=Relabelled(family, float(smoothing), True), class_weight=class_weight)
+    formula = Relabelled(family, float(smoothing), True)
     if index is None or (smoothing and call.reduction != "mean"):
-        return whole
+        return Call(formula, *data, call.reduction, class_weight)
     # An index out of range is refused later, so it must not be given a weight of 0 and left out.
     padded = torch.nn.functional.pad(class_weight, (1, 1), value=1.0)
     places = index.flatten().long().clamp(-1, raw.shape[-1]).add_(1)
     own = padded.index_select(0, places).view(index.shape)
-    own = own if call.weight is None else own * call.weight
     if not smoothing:
-        return call._replace(weight=own)
+        return reweighted(call, own)
+    own = own if call.weight is None else own * call.weight
     # As in PyTorch, the mean divides by the weights of the rows' own classes.
     divisor = (own if call.mask is None else torch.where(call.mask, own, 0)).sum()
-    return whole._replace(reduction="sum", divisor=divisor)
+    return Call(formula, *data, "sum", class_weight, divisor)
 
 
 def _one_for_each_row(raw: Tensor, target: Tensor) -> Tensor | None:

@@ -10,7 +10,7 @@ from likelynet.families.core.loss import check_reduction, checked_call, exposed_
 from likelynet.families.core.validation import as_tensor, check_type, refuse_rows
 from likelynet.kernels import Call, Reduction, can_inspect
 from likelynet.nn.axes import outputs_last, refuse_doubt
-from likelynet.nn.classes import ignoring, relabelled
+from likelynet.nn.classes import ignoring, relabelled, reweighted
 
 
 def nll(
@@ -91,8 +91,7 @@ def _weighted_by_variance(family: Family, raw: Tensor, call: Call, exposure: Any
         refuse_rows(
             ~variance.isfinite(), variance, "predicted variances are not finite", "Set variance_weighting=0."
         )
-    weight = variance**power
-    return call._replace(weight=weight if call.weight is None else weight * call.weight)
+    return reweighted(call, variance**power)
 
 
 class Loss(nn.Module):

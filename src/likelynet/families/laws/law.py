@@ -6,7 +6,7 @@ import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor
@@ -157,16 +157,19 @@ class Law:
     def map(self, change: Callable[[Tensor, int], Tensor], inner: int = 0) -> Self:
         """Apply `change` to every tensor. It is also told how many of the last axes to leave alone."""
         changed: dict[str, object] = {}
-        for name, value in vars(self).items():
+        for name, value in self._fields():
             axes = inner + self.inner_axes(name)
             if isinstance(value, Law):
                 value = value.map(change, axes)
             changed[name] = change(value, axes) if isinstance(value, Tensor) else value
         return type(self)(**changed)
 
+    def _fields(self) -> list[tuple[str, Any]]:
+        return [(name, getattr(self, name)) for name in type(self).__match_args__]
+
     def _parts(self) -> list[tuple[Tensor, int]]:
         found: list[tuple[Tensor, int]] = []
-        for name, value in vars(self).items():
+        for name, value in self._fields():
             if isinstance(value, Law):
                 found += [(tensor, inner + self.inner_axes(name)) for tensor, inner in value._parts()]
             elif isinstance(value, Tensor):

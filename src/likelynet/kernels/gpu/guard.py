@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from likelynet.kernels.formula import Call
+from likelynet.kernels.formula import Call, tensors_of
 from likelynet.kernels.gpu import kernel
 from likelynet.kernels.tensors import gradient_on_tensors
 
@@ -20,7 +20,7 @@ _warned = False
 
 def run(raw: Tensor, call: Call, with_gradient: bool) -> tuple[Tensor, Tensor | None, Tensor | None]:
     """As `kernel.run`, on tensors if the kernel is not to be trusted."""
-    dtypes = [None if tensor is None else tensor.dtype for tensor in (raw, *call.tensors)]
+    dtypes = [None if tensor is None else tensor.dtype for tensor in (raw, *tensors_of(call))]
     columns = call.target.shape[raw.ndim - 1 :]
     kind = (call.formula, call.reduction, raw.device, raw.shape[-1], raw.is_contiguous(), columns, *dtypes)
     # A capture may not wait for the device, as a probe does.
@@ -68,7 +68,7 @@ def _probe(raw: Tensor, call: Call) -> None:
     count = max(min(_PROBE_ROWS, _PROBE_CELLS // raw.shape[-1]), 1)
     chosen = torch.linspace(0, rows.numel() - 1, count, dtype=torch.float64, device=raw.device).long()
     index = torch.unravel_index(chosen, rows) if rows else (None,)
-    target, weight, mask = (None if own is None else own[index] for own in call.tensors[:3])
+    target, weight, mask = (None if own is None else own[index] for own in tensors_of(call)[:3])
     few, small = raw.detach()[index], Call.of(call.formula, call.reduction, target, weight, mask, *call[5:])
     if not raw.is_contiguous():
         few = few.T.contiguous().T
