@@ -8,7 +8,7 @@ from likelynet.data.names import folded_name
 from likelynet.data.observations import ColumnNames, Roles, observe
 from likelynet.data.sampling import draw_sample
 from likelynet.data.source import as_source
-from likelynet.linear.design import columns_of, parse
+from likelynet.linear.formula import columns_of, parse
 from likelynet.linear.glm import GLM
 from likelynet.models.choice import holds_classes
 from likelynet.models.settings import seed_of
@@ -16,7 +16,7 @@ from likelynet.models.team import Team
 from likelynet.tabular.classifier import Classifier
 from likelynet.tabular.regressor import Regressor
 
-_FOR_NETWORKS = ("preset", "random_state", "time_limit", "device", "groups", "progress", "checkpoint", "team")
+_FOR_NETWORKS = ("preset", "random_state", "time_limit", "device", "progress", "checkpoint", "team")
 _FOR_FIT = ("sample_weight", "groups", "event", "trials", "validation_data", "progress", "checkpoint", "team")
 
 

@@ -128,7 +128,10 @@ def fit(
     order: Annotated[
         list[str] | None, _option("The classes of the target, from the lowest.", "LOW ... HIGH")
     ] = None,
-    group: Annotated[str | None, _option("Rows with one value here are held out together.", "COLUMN")] = None,
+    group: Annotated[
+        str | None,
+        _option("Rows with one value here are held out together, or are one cluster in a formula.", "COLUMN"),
+    ] = None,
     categorical: Annotated[
         list[str] | None, _option("Columns whose numbers are only codes.", "COLUMN ...")
     ] = None,

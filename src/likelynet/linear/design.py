@@ -1,7 +1,10 @@
-"""From an R-style formula and a table to design matrices, in a form that a model file can hold."""
+"""From a formula's terms and a table to design matrices, in a form that a model file can hold."""
 
+import ast
 import functools
+import re
 import warnings
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,55 +18,19 @@ from likelynet.data.cells.labels import TRUTH_VALUES
 from likelynet.data.dataset import Features
 from likelynet.data.messages import listed, quoted
 from likelynet.data.schema import Schema
-from likelynet.linear.allowed import CONTEXT, columns_in
+from likelynet.linear.expressions import expression
+from likelynet.linear.formula import ONE, Terms, columns_of, random_effect
+from likelynet.linear.smooths import Arguments, Smooth
 
 INTERCEPT = "Intercept"
 MOST_COEFFICIENTS = 5000
 
-Terms = list[list[tuple[str, str]]]
-"""Each term's factors, as an expression and how it is evaluated: "literal", "lookup" or "python"."""
-_Evaluated = tuple[list[str], np.ndarray, dict[str, Any], dict[str, list[Any]]]
-"""The columns' names and values, and the transforms and categories that gave them."""
 
-
-@functools.lru_cache(maxsize=64)
-def parse(formula: str, columns: tuple[str, ...] = (".",)) -> tuple[Terms, list[Terms]]:
-    """The terms of the target, and those of each part between bars. A dot stands for all other columns."""
-    try:
-        parsed: Any = formulaic.Formula(
-            formula, _context={"__formulaic_variables_available__": list(columns)}
-        )
-    except (FormulaicError, SyntaxError) as error:
-        raise ValueError(f"the formula {formula!r} cannot be read: {str(error).splitlines()[0]}") from None
-    if not hasattr(parsed, "lhs") or isinstance(parsed.lhs, tuple):
-        raise ValueError(f"the formula {formula!r} needs one target and a ~, as in 'y ~ a + b | c'")
-    parts = [parsed.lhs, *(parsed.rhs if isinstance(parsed.rhs, tuple) else [parsed.rhs])]
-    target, *rest = [
-        [[(f.expr, f.eval_method.value) for f in term.factors] for term in part] for part in parts
+def check_complete(schema: Schema, features: Features, exempt: Collection[str] = ()) -> None:
+    """A linear model has no coefficient for a missing cell or an unseen label, unless the column is `exempt`."""
+    labelled = [
+        pair for pair in zip(schema.labelled, features.codes.T, strict=True) if pair[0].name not in exempt
     ]
-    return target, rest
-
-
-def columns_of(terms: Terms) -> list[str]:
-    found = []
-    for expression, method in (factor for term in terms for factor in term):
-        if method not in ("lookup", "python") and (expression, method) != ("1", "literal"):
-            raise ValueError(
-                f"the formula's term {expression!r} is neither a column nor a function of columns"
-            )
-        found += (
-            [expression]
-            if method == "lookup"
-            else sorted(columns_in(expression))
-            if method == "python"
-            else []
-        )
-    return list(dict.fromkeys(found))
-
-
-def check_complete(schema: Schema, features: Features) -> None:
-    """A linear model has no coefficient for a missing cell or an unseen label."""
-    labelled = list(zip(schema.labelled, features.codes.T, strict=True))
     for column, codes in labelled:
         if (unseen := codes == column.other_code).any():
             raise ValueError(
@@ -89,7 +56,7 @@ def formula_columns(schema: Schema, features: Features) -> dict[str, Any]:
     for column, codes in zip(schema.labelled, features.codes.T, strict=True):
         is_flag = set(column.labels) <= set(TRUTH_VALUES)
         levels = [TRUTH_VALUES[label] if is_flag else label for label in column.labels]
-        columns[column.name] = pd.Categorical.from_codes(codes, levels)
+        columns[column.name] = pd.Categorical.from_codes(np.where(codes < len(levels), codes, -1), levels)
     return columns
 
 
@@ -97,16 +64,47 @@ class Matrix(NamedTuple):
     design: "Design"  # with whatever these rows have taught it
     values: np.ndarray
     offset: np.ndarray
+    wiggles: list[np.ndarray]  # for each smooth
+    groups: list[tuple[np.ndarray, np.ndarray]]  # for each grouping: each row's level or −1, and its terms
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """A random effect: terms whose coefficients differ from one level of some columns to the next."""
+
+    name: str
+    varying: "Design"
+    columns: list[str]
+    levels: np.ndarray  # (levels, columns), of numbers or of labels' codes
+
+    @staticmethod
+    def learnt(text: str, columns: dict[str, Any], features: Features) -> "Grouping":
+        terms, names = random_effect(text)
+        levels = pd.DataFrame(_keys(columns, names)).drop_duplicates()
+        varying = Design(terms).evaluate(columns, features).design
+        return Grouping(f"({text})", varying, names, levels.sort_values(list(levels)).to_numpy())
+
+    def evaluate(self, columns: dict[str, Any], features: Features) -> tuple[np.ndarray, np.ndarray]:
+        known, given = (
+            pd.MultiIndex.from_arrays(own.T) for own in (self.levels, _keys(columns, self.columns))
+        )
+        return known.get_indexer(given), self.varying.evaluate(columns, features).values
+
+
+def _keys(columns: dict[str, Any], names: list[str]) -> np.ndarray:
+    return np.column_stack([getattr(columns[name], "codes", columns[name]) for name in names]).astype(float)
 
 
 @dataclass(frozen=True)
 class Design:
-    """One part of a formula, with what its transforms and categories learnt from the training rows."""
+    """One part of a formula, with what its transforms, categories, smooths and groups learnt from the training rows."""
 
     terms: Terms
     names: list[str] = field(default_factory=list)
     transforms: dict[str, Any] = field(default_factory=dict)
     categories: dict[str, list[Any]] = field(default_factory=dict)
+    smooths: list[Smooth] = field(default_factory=list)
+    groupings: list[Grouping] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if len(self.terms) > MOST_COEFFICIENTS:
@@ -115,81 +113,154 @@ class Design:
             )
         columns_of(self.terms)
 
+    def _of_kind(self, kind: str) -> list[str]:
+        return [term[0][0] for term in self.terms if term[0][1] == kind]
+
+    @functools.cached_property
+    def _plain_terms(self) -> Terms:
+        """A smooth brings its own straight line, and needs a level of its own in each of its categories."""
+        terms = [term for term in self.terms if term[0][1] not in ("smooth", "random")]
+        for text in self._of_kind("smooth"):
+            arguments = Arguments.of(text)
+            x, by = (own and _as_term(text, own) for own in (arguments.x, arguments.by))
+            terms = [term for term in terms if term != x or by or arguments.cyclic]
+            terms += [by] if by and by not in terms else []
+        return terms
+
     def evaluate(self, columns: dict[str, Any], features: Features) -> Matrix:
-        """The design matrix and the offset. A design that has no `names` yet learns from these rows."""
-        names, values, *learnt = self.term_values(columns, features.rows)
-        if (bad := ~np.isfinite(values)).any():
-            row, k = np.argwhere(bad)[0]
+        """The design matrices and the offset. A design that has learnt nothing yet learns from these rows."""
+        is_new = not (self.names or self.smooths or self.groupings)
+        states = {} if is_new else self.transforms
+        names, values, categories = self.term_values(columns, features.rows, states)
+        if not np.isfinite(values).all():
+            row, k = np.argwhere(~np.isfinite(values))[0]
             raise ValueError(
                 f"the term {names[k]} is {values[row, k]} in {features.describe_row(row)}; "
                 "change the term or drop such rows"
             )
         is_offset = np.array([name.startswith("offset(") for name in names], dtype=bool)
-        kept = [name for name in names if not name.startswith("offset(")]
-        if self.names and kept != self.names:
-            raise ValueError(f"these rows give the terms {kept}, but the model has {self.names}")
-        design = self if self.names else Design(self.terms, kept, *learnt)
+        offset, values = values[:, is_offset].sum(1), values[:, ~is_offset] if is_offset.any() else values
+
+        def reader(text: str) -> Any:
+            return functools.partial(expression(text).value, columns, states)
+
+        smooths, groupings = self.smooths, self.groupings
+        if is_new:
+            smooths = [own for text in self._of_kind("smooth") for own in Smooth.learnt(text, reader(text))]
+            groupings = [Grouping.learnt(text, columns, features) for text in self._of_kind("random")]
+            if (count := sum(own.heights.shape[1] for own in smooths)) > MOST_COEFFICIENTS:
+                raise ValueError(
+                    f"the smooths have {count:,} coefficients, and the limit is {MOST_COEFFICIENTS:,}; lower k="
+                )
+        evaluated = [own.columns(reader(own.text)) for own in smooths]
+        lines = {name: line for own, _ in evaluated for name, line in own.items()}
+        names = [*(name for name in names if not name.startswith("offset(")), *lines]
+        if not is_new and names != self.names:
+            raise ValueError(f"these rows give the terms {names}, but the model has {self.names}")
         return Matrix(
-            design, values[:, ~is_offset] if is_offset.any() else values, values[:, is_offset].sum(1)
+            Design(self.terms, names, states, categories, smooths, groupings) if is_new else self,
+            np.column_stack([values, *lines.values()]) if lines else values,
+            offset,
+            [wiggles for _, wiggles in evaluated],
+            [own.evaluate(columns, features) for own in groupings],
         )
 
-    def term_values(self, columns: dict[str, Any], rows: int) -> _Evaluated:
-        if not all(len(term) == 1 and self._is_plain(*term[0], columns) for term in self.terms):
-            return self._evaluated(pd.DataFrame(columns, index=range(rows), copy=False))
+    def term_values(
+        self, columns: dict[str, Any], rows: int, states: dict[str, Any]
+    ) -> tuple[list[str], np.ndarray, dict[str, list[Any]]]:
+        """The names and values of the columns that the plain terms give, and the categories that gave them."""
+        terms, factors = self._plain_terms, dict[str, Any]()
+        for term in terms:
+            for text, kind in term:
+                if kind == "lookup":
+                    factors[text] = columns[text]
+                elif kind == "python" and text not in factors:
+                    factors[text] = expression(text).value(
+                        columns, states, centred=len(term) == 1 and [ONE] in terms
+                    )
+        if any(type(own) is not np.ndarray or own.ndim > 1 for own in factors.values()):
+            return self._coded(factors, rows)
         # The usual formula of numeric columns needs none of formulaic's milliseconds.
-        values = np.empty((rows, len(self.terms)), order="F")
-        for k, ((name, method),) in enumerate(self.terms):
-            values[:, k] = 1 if method == "literal" else columns[name]
+        values = np.ones((rows, len(terms)), order="F")
+        for k, term in enumerate(terms):
+            for text, kind in term:
+                values[:, k] *= 1 if kind == "literal" else factors[text]
         return (
-            [INTERCEPT if method == "literal" else name for ((name, method),) in self.terms],
+            [INTERCEPT if term == [ONE] else ":".join(text for text, _ in term) for term in terms],
             values,
             {},
-            {},
         )
 
-    @staticmethod
-    def _is_plain(name: str, method: str, columns: dict[str, Any]) -> bool:
-        return method == "literal" or (method == "lookup" and isinstance(columns[name], np.ndarray))
-
-    @functools.cached_property
-    def _formula(self) -> Any:
-        terms = [
-            Term([Factor(expression, eval_method=method) for expression, method in term])
-            for term in self.terms
-        ]
-        return formulaic.Formula(terms, _ordering="none")
-
-    def _evaluated(self, frame: pd.DataFrame) -> _Evaluated:
-        widths = {name: len(frame[name].cat.categories) for name in frame.select_dtypes("category")}
+    def _coded(
+        self, factors: dict[str, Any], rows: int
+    ) -> tuple[list[str], np.ndarray, dict[str, list[Any]]]:
+        """formulaic codes the categories and the interactions. It knows each factor by a stand-in."""
+        bare = {text: getattr(own, "__wrapped__", own) for text, own in factors.items()}
+        widths = {
+            text: pd.Series(own).nunique()
+            for text, own in bare.items()
+            if isinstance(own, pd.Categorical | pd.Series)
+        }
         if (
-            sum(np.prod([float(widths.get(name, 1)) for name, _ in term]) for term in self.terms)
+            sum(np.prod([float(widths.get(text, 1)) for text, _ in term]) for term in self._plain_terms)
             > MOST_COEFFICIENTS
         ):
             raise ValueError(
                 f"the formula's categories ({widths}) give over {MOST_COEFFICIENTS:,} coefficients; leave out "
-                "identifiers, or use Regressor"
+                "identifiers, or make them random effects, as in (1 | id)"
             )
+        texts = {f"_factor_{k}_": text for k, text in enumerate(factors)}
+        aliases = {text: alias for alias, text in texts.items()}
+        terms = [
+            Term(
+                [
+                    Factor(text, eval_method=kind)
+                    if kind == "literal"
+                    else Factor(aliases[text], eval_method="python")
+                    for text, kind in term
+                ]
+            )
+            for term in self._plain_terms
+        ]
         known = {
-            name: (Factor.Kind.CATEGORICAL, {"categories": levels})
-            for name, levels in self.categories.items()
+            aliases[text]: (Factor.Kind.CATEGORICAL, {"categories": own})
+            for text, own in self.categories.items()
         }
         spec = formulaic.ModelSpec(
-            self._formula,
+            formulaic.Formula(terms, _ordering="none"),
             na_action="ignore",
             output="numpy",
-            transform_state=dict(self.transforms),
             encoder_state=known,
         )
+        context = {
+            aliases[text]: pd.Series(own)
+            if type(own) is pd.Categorical
+            else np.broadcast_to(own, rows)
+            if np.isscalar(own)
+            else own
+            for text, own in factors.items()
+        }
+
+        def restored(message: Any) -> str:
+            return re.sub(r"_factor_\d+_", lambda own: texts.get(own[0], own[0]), str(message))
+
         try:
             with warnings.catch_warnings(), np.errstate(all="ignore"):
                 warnings.simplefilter("error", DataMismatchWarning)
-                matrix: Any = spec.get_model_matrix(frame, context=CONTEXT)
+                matrix: Any = spec.get_model_matrix(pd.DataFrame(index=range(rows)), context=context)
         except (FormulaicError, DataMismatchWarning) as error:
-            raise ValueError(f"the formula cannot be evaluated on this table: {error}") from None
-        spec = matrix.model_spec
+            raise ValueError(f"the formula cannot be evaluated on this table: {restored(error)}") from None
+        states = matrix.model_spec.encoder_state.items()
         categories = {
-            name: list(state["categories"])
-            for name, (_, state) in spec.encoder_state.items()
-            if "categories" in state
+            texts[alias]: list(own["categories"]) for alias, (_, own) in states if "categories" in own
         }
-        return list(spec.column_names), np.asarray(matrix, dtype=float), spec.transform_state, categories
+        return (
+            list(map(restored, matrix.model_spec.column_names)),
+            np.asarray(matrix, dtype=float),
+            categories,
+        )
+
+
+def _as_term(text: str, node: ast.expr) -> Any:
+    written = expression(text).written(node)
+    return [(written.strip("`"), "lookup") if isinstance(node, ast.Name) else (written, "python")]

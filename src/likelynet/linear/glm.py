@@ -1,16 +1,20 @@
 """The network with no hidden layer, solved exactly, with standard errors."""
 
+import contextlib
 import dataclasses
-import math
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy import special
 from sklearn.base import clone
+from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 
-from likelynet.data.dataset import Dataset
+from likelynet.data.dataset import Dataset, Features
 from likelynet.data.learning import FeatureRules, learn_dataset, named_columns
 from likelynet.data.messages import option
 from likelynet.data.observations import (
@@ -23,16 +27,21 @@ from likelynet.data.observations import (
 )
 from likelynet.data.source import as_source
 from likelynet.data.table import Table
-from likelynet.families import Family, candidates
-from likelynet.families.advice import recommend
-from likelynet.linear.design import Design, Terms, columns_of, parse
-from likelynet.linear.fitted import FittedLinear, fit_linear
-from likelynet.linear.information import DESCRIPTIONS
-from likelynet.linear.summary import RatioTest, Summary, coefficient_table
+from likelynet.families import Family, candidates, for_formulas
+from likelynet.linear import comparison, effects, summary
+from likelynet.linear.design import Design
+from likelynet.linear.fitted import FittedLinear
+from likelynet.linear.fitting import Fitter
+from likelynet.linear.formula import Terms, columns_of, parse
+from likelynet.linear.information import DESCRIPTIONS, default_kind
+from likelynet.linear.summary import RatioTest, Summary
 from likelynet.models import choice
+from likelynet.models.fitted import check_level
 from likelynet.models.model import ClassModel, NumericModel
 from likelynet.models.settings import Progress, plain_torch
 from likelynet.models.team import Team
+
+_MOST_SAVED_EFFECTS = 200  # each takes two passes over the training rows
 
 
 class GLM(NumericModel, ClassModel):
@@ -41,7 +50,8 @@ class GLM(NumericModel, ClassModel):
     Args:
         formula: As in R: "y ~ a + b | c" models the first parameter on a and b, the second on c, and any others
             as constants. `offset(...)` is a term whose coefficient is 1. Columns of a target are joined with +.
-        family: A family, or "auto" for the one that `recommend` gives.
+            `s(x)` is a smooth, and `(1 | g)` or `(1 + x | g)` a random effect, in any part.
+        family: A family, or "auto" to compare those that suit the target by their BIC.
         exposure: The column that multiplies the mean.
         information: Where standard errors come from: "observed", "expected" (as in R's betareg) or "robust".
         categorical, drop, bounds: As for `Regressor`.
@@ -50,10 +60,11 @@ class GLM(NumericModel, ClassModel):
     Attributes:
         terms_: The parameter and term of each coefficient.
         coef_, standard_errors_, covariance_: In that order.
-        log_likelihood_, aic_, bic_: Weights count as repeated rows.
+        log_likelihood_, aic_, bic_: Weights count as repeated rows. Smooths and random effects are integrated out.
     """
 
     fitted_: FittedLinear
+    _training: tuple[Features, np.ndarray] | None = None  # the rows and their weights; never in a model file
 
     def __init__(
         self,
@@ -78,11 +89,21 @@ class GLM(NumericModel, ClassModel):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags = None
+        if self.__sklearn_is_fitted__() and self.predicts_classes:
+            tags.estimator_type, tags.regressor_tags = "classifier", None
+        else:
+            tags.classifier_tags = None
         return tags
 
     def fit(
-        self, table: Any, y: Any = None, sample_weight: Any = None, *, event: Any = None, trials: Any = None
+        self,
+        table: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        event: Any = None,
+        trials: Any = None,
     ) -> Self:
         """Find the maximum of the likelihood.
 
@@ -90,6 +111,7 @@ class GLM(NumericModel, ClassModel):
             table: A data frame, the path of a file, or what `open_table` returns.
             y: If given, it takes the place of the formula's target.
             sample_weight, event, trials: As for `Regressor`: a column's name, or a value for each row.
+            groups: Given in the same way. Standard errors are then clustered by these groups.
         """
         if self.information not in ("observed", "expected", "robust"):
             raise ValueError(
@@ -103,7 +125,9 @@ class GLM(NumericModel, ClassModel):
         left = parse(self.formula)[0]
         observed = observe(
             cells,
-            Roles(_target_of(left) if y is None else y, sample_weight, None, event, trials, self.categorical),
+            Roles(
+                _target_of(left) if y is None else y, sample_weight, groups, event, trials, self.categorical
+            ),
         )
         report_empty_targets(
             observed.empty_targets, cells.rows - observed.empty_targets, observed.target_names
@@ -113,11 +137,10 @@ class GLM(NumericModel, ClassModel):
                 "every sample_weight is zero, so there is nothing to fit; give some rows a positive weight"
             )
         parts = parse(self.formula, self._free_columns(cells, observed))[1]
-        rules = FeatureRules(
-            self.categorical, self.drop, self.exposure, columns_of([term for part in parts for term in part])
-        )
-        dataset, family = self._dataset_and_family(observed, rules)
-        return self.adopt(self._solved(dataset, family, left, parts))
+        dataset, families = self._dataset_and_families(observed, [term for part in parts for term in part])
+        if dataset.groups is not None and not dataset.groups.any():
+            raise ValueError(f"{option('groups')} has one value in every row, and clustering needs several")
+        return self._solved(dataset, families, left, parts, dataset.groups)
 
     def _free_columns(self, table: Table, observed: Observations) -> tuple[str, ...]:
         """Those that a dot in the formula may stand for."""
@@ -127,41 +150,89 @@ class GLM(NumericModel, ClassModel):
         taken |= {table.position(column.name) for column in observed.columns}
         return tuple(table.names[k] for k in named_columns(table) if k not in taken)
 
-    def _dataset_and_family(self, observed: Observations, rules: FeatureRules) -> tuple[Dataset, Family]:
+    def _dataset_and_families(self, observed: Observations, terms: Terms) -> tuple[Dataset, list[Family]]:
+        used, explanatory = columns_of(terms), columns_of(terms, grouping=False)
+        # A column that only names groups holds labels, even if they are numbers.
+        grouping, table = [name for name in used if name not in explanatory], observed.table
+        labelled = [*table.positions_of(self.categorical, option("categorical")), *table.positions(grouping)]
+        rules = FeatureRules(
+            self.categorical if not grouping else [table.names[k] for k in labelled],
+            self.drop,
+            self.exposure,
+            used,
+        )
         wanted = self.family
         if self.order is not None or (self.bounds is None and choice.holds_classes(wanted, observed)):
             if choice.is_auto(wanted) and observed.is_ordered and len(set(observed.y.tolist())) > 2:
                 wanted = "ordinal"
             dataset = learn_dataset(
-                observed, choice.class_target(wanted, self.order, observed), rules, observed.table.rows
+                observed, choice.class_target(wanted, self.order, observed), rules, table.rows
             )
-            family = choice.class_family(wanted, self.order, dataset.schema.target)
+            families = [choice.class_family(wanted, self.order, dataset.schema.target)]
         else:
-            dataset = learn_dataset(
-                observed, choice.numeric_target(wanted, observed), rules, observed.table.rows
-            )
-            wanted = choice.adapted(wanted, dataset, self.bounds)
-            if choice.is_auto(wanted):
-                is_censored = dataset.schema.target.form == "bounds"
-                wanted = (
-                    candidates.for_bounds(dataset.target).families
-                    if is_censored
-                    else recommend(dataset.target).family
-                )
-            family = choice.named_families(wanted)[0].sized_for(torch.from_numpy(dataset.target).squeeze(-1))
-        choice.check_target(family, dataset)
-        return dataset, family if isinstance(self.family, Family) else family.without_unseen(
-            torch.from_numpy(dataset.target)
-        )
+            dataset = learn_dataset(observed, choice.numeric_target(wanted, observed), rules, table.rows)
+            families = self._numeric_families(dataset)
+        for family in families:
+            choice.check_target(family, dataset)
+        if not isinstance(self.family, Family):
+            families = [own.without_unseen(torch.from_numpy(dataset.target)) for own in families]
+        # New groups are expected, and no cause for a warning.
+        columns = [
+            dataclasses.replace(own, other_share=1.0)
+            if own.name in grouping and own.role == "feature"
+            else own
+            for own in dataset.schema.columns
+        ]
+        return dataclasses.replace(
+            dataset, schema=dataclasses.replace(dataset.schema, columns=tuple(columns))
+        ), families
 
-    def _solved(self, dataset: Dataset, family: Family, left: Terms, parts: list[Terms]) -> FittedLinear:
-        fit_options, expected = not isinstance(self.family, Family), self.information == "expected"
-        with plain_torch():
-            return fit_linear(dataset, family, left, parts, fit_options=fit_options, expected=expected)
+    def _numeric_families(self, dataset: Dataset) -> list[Family]:
+        families = choice.named_families(choice.adapted(self.family, dataset, self.bounds))
+        if not families and dataset.schema.target.form == "bounds":
+            families = candidates.for_bounds(dataset.target).families
+        elif not families:
+            families = for_formulas.candidates(dataset.target)
+            if self.exposure is not None:
+                families = [own for own in families if own.takes_exposure] or families
+        return [own.sized_for(torch.from_numpy(dataset.target).squeeze(-1)) for own in families]
+
+    def _solved(
+        self, dataset: Dataset, families: list[Family], left: Terms, parts: list[Terms], clusters: Any
+    ) -> Self:
+        # A trial step may overflow, and is then shortened.
+        with plain_torch(), np.errstate(all="ignore"):
+            fitter = Fitter(dataset, left, parts, self.information, clusters)
+            fitted = (
+                comparison.best_of(fitter, families)
+                if families[1:]
+                else fitter.fit(families[0], fit_options=not isinstance(self.family, Family))
+            )
+        features = dataset.features
+        self._training = (
+            Features(features.numbers, features.codes, features.exposure, "row {}".format),
+            dataset.weight,
+        )
+        return self.adopt(fitted)
 
     def refitted(self, dataset: Dataset, team: Team, progress: Progress | None) -> Self:
-        parts = [design.terms for design in self._fitted.designs[:-1]]
-        return clone(self).adopt(self._solved(dataset, self.family_, self.fitted_.target_terms, parts))
+        fitted, parts = self._fitted, [design.terms for design in self._fitted.designs[:-1]]
+        clusters = dataset.groups if fitted.clusters else None
+        return clone(self)._solved(dataset, [self.family_], fitted.target_terms, parts, clusters)
+
+    def _for_saving(self) -> FittedLinear:
+        """With the marginal effects, since a file holds no rows to compute them from."""
+        fitted = self._fitted
+        if self._training and not list(
+            itertools.islice(
+                effects.contrasts(fitted, self._training[0]), _MOST_SAVED_EFFECTS, _MOST_SAVED_EFFECTS + 1
+            )
+        ):
+            with contextlib.suppress(ValueError):  # then they are refused after loading too
+                return dataclasses.replace(
+                    fitted, marginal_effects=effects.marginal_effects(fitted, *self._training)
+                )
+        return fitted
 
     def _completed(self, roles: Roles) -> Roles:
         y = _target_of(self._fitted.target_terms) if roles.y is None else roles.y
@@ -184,7 +255,7 @@ class GLM(NumericModel, ClassModel):
         return self._fitted.n_parameters
 
     def _information(self, wanted: str | None) -> str:
-        name = wanted or (self.information if self.information in self._fitted.covariances else "outer")
+        name = wanted or default_kind(self.information, self._fitted.covariances)
         if name not in self._fitted.covariances:
             hint = "; fit with GLM(..., information='expected')" if name == "expected" else ""
             raise ValueError(
@@ -206,18 +277,118 @@ class GLM(NumericModel, ClassModel):
 
     @property
     def bic_(self) -> float:
-        return math.log(self._fitted.total_weight) * self.n_parameters_ - 2 * self.log_likelihood_
+        return comparison.bic(self._fitted)
 
     def summary(self, level: float = 0.95, information: str | None = None) -> Summary:
         """Coefficients, standard errors, z and p values, confidence intervals, and the fit's likelihood."""
-        if not 0 < level < 1:
-            raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level!r}")
-        kind = self._information(information)
-        table = coefficient_table(self.terms_, self.coef_, self._fitted.covariances[kind], level)
-        fit = (self._fitted.total_weight, self.log_likelihood_, self.n_parameters_, self.aic_, self.bic_)
+        check_level(level)
+        fitted, kind = self._fitted, self._information(information)
         return Summary(
-            self.formula, self.family_.name, table, self._fitted.links, level, DESCRIPTIONS[kind], *fit
+            self.formula,
+            self.family_.name,
+            summary.coefficient_table(self.terms_, self.coef_, fitted.covariances[kind], level),
+            fitted.links,
+            level,
+            DESCRIPTIONS[kind].format(clusters=fitted.clusters),
+            *(fitted.total_weight, self.log_likelihood_, self.n_parameters_, self.aic_, self.bic_),
+            summary.smooth_table(fitted),
+            summary.random_effect_table(fitted),
+            summary.notes(fitted),
         )
+
+    def group_effects(self) -> pd.DataFrame:
+        """Each level's estimated random effects, with their standard errors, on the scale of the linear predictor."""
+        return summary.level_table(self._fitted)
+
+    @property
+    def _with_errors(self) -> FittedLinear:
+        if self._fitted.root is None:
+            raise ValueError(
+                "this model was saved by likelynet 0.1.0, and lacks what effects need; fit it again"
+            )
+        return self.fitted_
+
+    def marginal_effects(self, X: Any = None, level: float = 0.95) -> pd.DataFrame:
+        """How much each column changes the mean or a class's probability, on average, with standard errors.
+
+        For a number, that is the change per unit. For a category, it is each label's difference from the first.
+        The average is over the rows of X, or else over the training rows.
+        """
+        check_level(level)
+        fitted, rows = self._with_errors, self._training
+        if X is not None:
+            rows = (features := self.read_features(X), np.ones(features.rows))
+        with plain_torch():
+            found = effects.marginal_effects(fitted, *rows) if rows else fitted.marginal_effects
+        if found is None:
+            raise ValueError(
+                "a model file holds no rows to average over; give some, as in marginal_effects(table)"
+            )
+        table = pd.DataFrame(found, columns=["term", "estimate", "error"])
+        return summary.estimates_table(
+            pd.Index(table["term"]), table["estimate"].to_numpy(float), table["error"].to_numpy(float), level
+        )
+
+    def effect_curve(
+        self,
+        column: str,
+        values: Any = None,
+        *,
+        at: Mapping[str, Any] | None = None,
+        level: float = 0.95,
+        parameter: str | None = None,
+    ) -> pd.DataFrame:
+        """The mean as one column varies, in the target's units: its `estimate`, and a band from `lower` to `upper`.
+
+        Args:
+            column: It becomes the index.
+            values: By default its labels, or 100 points across its training range.
+            at: Values for other columns. The rest are at their mean or their commonest label. Random effects are 0.
+            level: The probability that the band holds the true mean at a point.
+            parameter: A parameter to give in place of the mean, such as "scale".
+        """
+        check_level(level)
+        shown, rows = effects.along(self._with_errors, column, values, at)
+        with plain_torch():
+            return effects.curve(
+                self.fitted_, column, shown, self.fitted_.linear(rows, "typical"), level, parameter
+            )
+
+    def centiles(
+        self,
+        column: str,
+        values: Any = None,
+        *,
+        at: Mapping[str, Any] | None = None,
+        levels: Sequence[float] = (0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97),
+    ) -> pd.DataFrame:
+        """A reference chart: the target's quantile at each of `levels`, for a new group, as one column varies.
+
+        The other arguments are those of `effect_curve`.
+        """
+        return effects.centiles(
+            self._with_errors, column, *effects.along(self._with_errors, column, values, at), levels
+        )
+
+    def z_scores(self, X: Any, y: Any = None) -> np.ndarray:
+        """Where each row's target lies in its distribution, as a standard normal score. 0 is the median.
+
+        A value that has a probability of its own is placed at the middle of it. Without y, the target is in X.
+        """
+        dataset = self.read(X, Roles(y))
+        if (
+            dataset.observed.empty_targets
+            or self.family_.support.is_censored
+            or self.family_.support.event_shape(self.family_.n_outputs)
+        ):
+            raise ValueError(
+                "z-scores need one observed number in every row; leave out empty or censored targets"
+            )
+        value, *trials = dataset.target.T
+        predictions = self.fitted_.predictions(dataset.features, *trials)
+        half = predictions.distribution.law.mass(torch.from_numpy(value.copy())).numpy() / 2
+        below, above = predictions.cdf(value) - half, predictions.sf(value) + half
+        return np.where(below < above, special.ndtri(below), -special.ndtri(above))
 
     def likelihood_ratio_test(self, other: "GLM") -> RatioTest:
         """Whether the larger of two models fits better than chance explains. The smaller must be nested in it."""
@@ -234,9 +405,24 @@ class GLM(NumericModel, ClassModel):
             2 * (large.log_likelihood_ - small.log_likelihood_),
             large.n_parameters_ - small.n_parameters_,
         )
-        if not df or statistic < -1e-6:
-            raise ValueError("neither model is nested in the other; compare their aic_ instead")
-        return RatioTest(statistic, df, float(special.chdtrc(df, max(statistic, 0))))
+        rows = [own._training and own._training[0] for own in (small, large)]
+        reason = (
+            comparison.why_not_nested(small.fitted_, large.fitted_, rows)
+            if df
+            else "they have equally many parameters"
+        )
+        if reason or statistic < -1e-2:
+            raise ValueError(
+                f"the models are not nested, as {reason or 'the smaller fits better'}; compare their aic_ instead"
+            )
+        statistic = max(statistic, 0.0)
+        return RatioTest(statistic, df, float(special.chdtrc(df, statistic)))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """As in scikit-learn: the accuracy for classes, and R² for numbers."""
+        if not self.predicts_classes:
+            return super().score(X, y, sample_weight)
+        return accuracy_score(y, ClassModel.predict(self, X), sample_weight=sample_weight)
 
     def predict(self, X: Any) -> np.ndarray:
         """The mean, which for a target of 0 and 1 is the probability. For other classes, the likeliest."""
@@ -251,4 +437,4 @@ def _target_of(left: Terms) -> ColumnNames | Computed:
     names = tuple(columns_of(left))
     if all(len(term) == 1 and term[0][1] == "lookup" for term in left):
         return ColumnNames(names)
-    return Computed(names, lambda columns: Design(left).term_values(columns, len(columns[names[0]]))[1])
+    return Computed(names, lambda columns: Design(left).term_values(columns, len(columns[names[0]]), {})[1])

@@ -1,34 +1,85 @@
 """The covariance of the coefficients."""
 
+from collections.abc import Collection
+
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from likelynet.families import Family
 from likelynet.families.core.supports import Interval
 from likelynet.kernels import loss_and_gradient
-from likelynet.linear.solver import Problem
+from likelynet.linear.rows import RowLosses, raw_outputs
+from likelynet.linear.solver import Block, Problem, inverse_root
 
 DESCRIPTIONS = {
     "observed": "the observed information (the Hessian)",
     "expected": "the expected (Fisher) information",
     "robust": "the robust (sandwich) estimator",
+    "clustered": "the sandwich estimator, clustered by {clusters:,} groups",
     "outer": "the outer products of the rows' gradients, as this loss has no Hessian",
 }
 _NODES = 40
 _MOST_COUNTS = 100_000
 
 
-def covariances(problem: Problem, point: Tensor, hessian: Tensor, *, expected: bool) -> dict[str, np.ndarray]:
-    raw, bread = problem.raw(point), torch.linalg.inv(hessian)
-    if problem.family.has("kink"):
-        found = {"outer": bread}
+def default_kind(asked: str, available: Collection[str]) -> str:
+    return next(name for name in ("clustered", asked, "outer") if name in available)
+
+
+def roots(
+    problem: Problem, predictors: np.ndarray, root: np.ndarray, clusters: np.ndarray | None, *, expected: bool
+) -> dict[str, np.ndarray]:
+    """For each kind of information, a matrix that gives the covariance when multiplied by its transpose."""
+    rows = problem.rows
+    if rows.family.has("kink") and clusters is None:
+        found = {"outer": root}
     else:
-        found = {"observed": bread, "robust": bread @ problem.outer_products(problem.at(raw)[1]) @ bread}
+        pieces = [(block.output, block.matrix) for block in problem.blocks]
+        found = sandwiches(rows, predictors, pieces, root @ root.T, clusters, problem.blocks)
+        found |= {"outer" if rows.family.has("kink") else "observed": root}
     if expected:
-        rows = _fisher_information(problem.family, raw, problem.target)
-        found["expected"] = torch.linalg.inv(problem.sandwiched(lambda k: rows[:, k]))
-    return {name: (problem.back @ matrix @ problem.back.T).numpy() for name, matrix in found.items()}
+        raw = raw_outputs(predictors, rows.logged)
+        each, slopes = (
+            _fisher_information(rows.family, torch.from_numpy(raw), rows.target).numpy(),
+            rows.raw_slopes(predictors),
+        )
+        found["expected"] = inverse_root(
+            problem.sandwiched(lambda k: each[:, k] * slopes * slopes[:, k, None])
+        )[0]
+    return found
+
+
+def sandwiches(
+    rows: RowLosses,
+    predictors: np.ndarray,
+    pieces: list[tuple[int, np.ndarray]],
+    bread: np.ndarray,
+    clusters: np.ndarray | None,
+    blocks: list[Block],
+    penalty: np.ndarray | float = 0.0,
+) -> dict[str, np.ndarray]:
+    """The robust root and, given clusters, the clustered one. `pieces` are outputs with their design matrices."""
+    gradient, count = rows.at(predictors)[1], len(rows.weight)
+    scores = np.concatenate([matrix.T * gradient[:, output] for output, matrix in pieces])
+    meats = {"robust": (scores * rows.weight) @ scores.T}
+    if clusters is not None:
+        sums = sparse.csr_array((rows.weight, (clusters, np.arange(count)))) @ scores.T
+        # The small-sample factor of Stata and statsmodels, which do not count a constant dispersion.
+        has_dispersion = rows.family.has_unit("location", "scale", "log scale")
+        used = sum(
+            len(own.names) for own in blocks if not (has_dispersion and own.output and len(own.names) == 1)
+        )
+        total = max(rows.weight.sum(), count)
+        meats["clustered"] = sums.T @ sums * len(sums) / (len(sums) - 1) * (total - 1) / max(total - used, 1)
+    return {name: bread @ _root(meat + np.diag(penalty * np.ones(len(meat)))) for name, meat in meats.items()}
+
+
+def _root(matrix: np.ndarray) -> np.ndarray:
+    size = np.maximum(np.sqrt(matrix.diagonal()), 1e-150)[:, None]
+    values, vectors = np.linalg.eigh(matrix / size / size.T)
+    return size * vectors * np.sqrt(values.clip(0))
 
 
 def _fisher_information(family: Family, raw: Tensor, target: Tensor) -> Tensor:

@@ -46,18 +46,20 @@ class Fitted:
 
     def predictions(self, features: Features, trials: np.ndarray | None = None) -> Predictions:
         with plain_torch():
-            return self._predictions(self.raw(features), features, trials)
+            return self.predictions_from(self.raw(features), features.exposure, trials)
 
     def constant_predictions(self, features: Features) -> Predictions:
-        return self._predictions(torch.tensor(self.constant).expand(features.rows, 1, -1), features, None)
+        return self.predictions_from(
+            torch.tensor(self.constant).expand(features.rows, 1, -1), features.exposure
+        )
 
     def mean(self, features: Features) -> np.ndarray:
         return self.predictions(features).mean
 
-    def _predictions(self, raw: Tensor, features: Features, trials: np.ndarray | None) -> Predictions:
-        exposure, trials = (
-            None if own is None else np.reshape(own, (-1, 1)) for own in (features.exposure, trials)
-        )
+    def predictions_from(
+        self, raw: Tensor, exposure: np.ndarray | None, trials: np.ndarray | None = None
+    ) -> Predictions:
+        exposure, trials = (None if own is None else np.reshape(own, (-1, 1)) for own in (exposure, trials))
         distribution = self.family.distribution(raw, exposure, trials=trials, members=True)
         return Predictions(distribution, self.schema.target.ranked_classes)
 
@@ -79,7 +81,7 @@ class Fitted:
         """Equal-tailed, and split-conformal if the model has been calibrated."""
         check_level(level)
         if self.conformal_scores is None:
-            return predictions.interval(level)
+            return predictions.with_uncertainty().interval(level)
         return conformal_interval(predictions, self.conformal_scores, level)
 
 

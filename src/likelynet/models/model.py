@@ -159,7 +159,10 @@ class Model(BaseEstimator):
         if not isinstance(options.get("random_state", 0), int | np.integer):
             options["random_state"] = None
         options.pop("device", None)
-        write_file(path, {"model": kind, "options": options, "fitted": self._fitted})
+        write_file(path, {"model": kind, "options": options, "fitted": self._for_saving()})
+
+    def _for_saving(self) -> Fitted:
+        return self._fitted
 
 
 class NumericModel(RegressorMixin, Model):
@@ -177,7 +180,10 @@ class NumericModel(RegressorMixin, Model):
 
     def predict_quantiles(self, X: Any, quantiles: Any = (0.05, 0.5, 0.95)) -> np.ndarray:
         """(rows, quantiles), or (rows,) for a single number. Several targets add an axis before the last."""
-        predictions, levels = self.predict_distribution(X), np.asarray(quantiles, dtype=float)
+        predictions, levels = (
+            self.predict_distribution(X).with_uncertainty(),
+            np.asarray(quantiles, dtype=float),
+        )
         if levels.ndim > 1 or not np.all((levels >= 0) & (levels <= 1)):
             raise ValueError(f"quantiles must be numbers from 0 to 1, such as [0.1, 0.5]; got {quantiles!r}")
         return (
@@ -222,6 +228,11 @@ class ClassModel(ClassifierMixin, Model):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """(rows, classes), in the order of `classes_`. With several labels, the probability of each."""
+        if not self.predicts_classes:
+            raise ValueError(
+                f"this model predicts numbers, with {self.family_.name}, so it has no probabilities of classes; "
+                "for the chance of a value above x, use predict_distribution(X).sf(x)"
+            )
         count, fitted, features = len(self.classes_), self.fitted_, self.read_features(X)
         result, ranks = np.empty((features.rows, count)), list(fitted.schema.target.ranks)
         for rows in fitted.blocks(features.rows):

@@ -42,6 +42,10 @@ class Predictions:
         index = torch.from_numpy(np.atleast_1d(np.arange(len(self))[rows]))
         return Predictions(whole[index], self.classes)
 
+    def with_uncertainty(self) -> "Predictions":
+        """These distributions with the uncertainty of the model's coefficients. A network's members already hold it."""
+        return self
+
     @property
     def parameters(self) -> dict[str, np.ndarray]:
         """By name, each of shape (rows, members, ...)."""

@@ -8,9 +8,10 @@ from likelynet.data.options import ReadOptions
 from likelynet.data.schema import Column, Schema, Spelling, Target
 from likelynet.families import Family
 from likelynet.families.core.units import Units
-from likelynet.linear.design import Design
-from likelynet.linear.fitted import FittedLinear
+from likelynet.linear.design import Design, Grouping
+from likelynet.linear.fitted import FittedLinear, RandomEffect
 from likelynet.linear.glm import GLM
+from likelynet.linear.smooths import Smooth
 from likelynet.models.container import MissingFamilyError, read_file
 from likelynet.models.settings import plain_torch
 from likelynet.storage import version_1
@@ -30,9 +31,8 @@ from likelynet.tabular.regressor import Regressor
 _RECORDS = (Schema, Column, Spelling, Target, ReadOptions, FittedNetwork, Shape, Units)
 _INPUTS = (Encoder, Levels, Pairs, Contrasts)
 _ADJUSTMENTS = (Fallback, Unknowns, Extrapolation, Balance)
-BUILDERS: dict[str, Any] = {
-    kind.__name__: kind for kind in (*_RECORDS, *_INPUTS, *_ADJUSTMENTS, FittedLinear, Design)
-}
+_LINEAR = (FittedLinear, Design, Smooth, Grouping, RandomEffect)
+BUILDERS: dict[str, Any] = {kind.__name__: kind for kind in (*_RECORDS, *_INPUTS, *_ADJUSTMENTS, *_LINEAR)}
 BUILDERS["Ensemble"] = Ensemble.restored
 _MODELS = {"Regressor": Regressor, "Classifier": Classifier, "GLM": GLM}
 

@@ -1,5 +1,7 @@
 """Format version 1, of likelynet 0.1.0, which held a model's attributes and its records' fields in order."""
 
+import dataclasses
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,8 +10,10 @@ import numpy as np
 from likelynet.data.schema import ANY_ZONE, Column, Role, Schema, Target, TargetForm
 from likelynet.families import Family
 from likelynet.families.core.units import Units
-from likelynet.linear.design import Design, columns_of
+from likelynet.linear.design import Design
+from likelynet.linear.expressions import expression
 from likelynet.linear.fitted import FittedLinear
+from likelynet.linear.formula import columns_of
 from likelynet.models.container import Builders, Container
 from likelynet.tabular.fitted import FittedNetwork
 from likelynet.tabular.inputs.categories import Levels
@@ -76,7 +80,6 @@ def _linear(old: Attributes, exposure: str | None, shared: Attributes) -> Fitted
     ]
     columns += [] if exposure is None else [_column(old, exposure, None, [])]
     same = (
-        "designs",
         "target_terms",
         "terms",
         "covariances",
@@ -87,11 +90,28 @@ def _linear(old: Attributes, exposure: str | None, shared: Attributes) -> Fitted
     )
     return FittedLinear(
         schema=_schema(old, columns, has_names=True),
+        designs=list(map(_with_new_keys, old["designs_"])),
         coefficients=old["coef_"],
         total_weight=old["rows_"],
         **{name: old[f"{name}_"] for name in same},
         **shared,
     )
+
+
+def _with_new_keys(design: Design) -> Design:
+    """Version 1 kept a transform's state under its call, with an underscore for each odd character of a name."""
+
+    def old_spelling(name: str) -> str:
+        return "_" * name[0].isdigit() + re.sub(r"\W", "_", name)
+
+    known = {"".join(key.split()): state for key, state in design.transforms.items()}
+    parsed = [expression(text) for term in design.terms for text, kind in term if kind == "python"]
+    states = {
+        own.written(call): known["".join(own.written(call, old_spelling).split())]
+        for own in parsed
+        for call in own.calls()
+    }
+    return dataclasses.replace(design, transforms=states)
 
 
 def _column(old: Attributes, name: str, kind: str | None, labels: list[str | None]) -> Column:

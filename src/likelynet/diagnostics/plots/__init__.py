@@ -4,13 +4,16 @@ A `distribution` is `model.predict_distribution(X)` or a PyTorch user's `family.
 """
 
 from likelynet.diagnostics.plots.calibration import coverage, pit_histogram, reliability, rootogram, worm
+from likelynet.diagnostics.plots.curves import centiles, effect_curve
 from likelynet.diagnostics.plots.model import effect, importance, leaderboard, training_curve
 from likelynet.diagnostics.plots.rows import density, intervals
 
 __all__ = [
+    "centiles",
     "coverage",
     "density",
     "effect",
+    "effect_curve",
     "importance",
     "intervals",
     "leaderboard",

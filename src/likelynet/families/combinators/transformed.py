@@ -374,6 +374,9 @@ class Bounded(Transformed):
     def inverse(self, x: Tensor) -> Tensor:
         return torch.where(x == 1, self.high, self.low + self.width * x)
 
+    def without_unseen(self, target: Tensor) -> Family:
+        return self.around(self.base.without_unseen(self.forward(target)[0]))
+
     # Standardising gives the proportion, so a network trains on the base's own kernel.
     def natural_units(self, target: Tensor, weight: Tensor) -> Units:
         is_exact = not any((is_at(target, atom) & (target != atom)).any() for atom in self.support.atoms)
