@@ -125,7 +125,7 @@ class Policy(torch.nn.Module):
 def test_draws_densities_and_means_compile_and_export(name):
     family = ln.family(name)
     policy, raw = Policy(family), torch.randn(5, family.n_outputs, generator=torch.Generator().manual_seed(0))
-    exported = torch.export.export(policy, (raw,))
+    exported = torch.export.export(policy, (raw,), strict=name == "beta")
     assert "likelynet" not in exported.graph_module.code
     for module in (torch.compile(policy, fullgraph=True, backend="aot_eager"), exported.module()):
         results = []

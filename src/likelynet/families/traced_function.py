@@ -53,7 +53,7 @@ def apply(function: RowFunction, trace: Callable[[], Traced | None], raw: Column
     """The function's value in a formula: from the function itself on tensors, and from its tape in a graph."""
     if not isinstance(target, Tensor):
         return trace().tape.play([*raw, target])  # type: ignore[union-attr]
-    *columns, target = torch.broadcast_tensors(*raw, target)
+    *columns, target = torch.broadcast_tensors(*list(raw), target)
     return function(torch.cat(columns, -1), target.squeeze(-1)).unsqueeze(-1)
 
 

@@ -16,8 +16,8 @@ _formulas: list[Any] = [None]
 
 def key_for(formula: Formula, raw: Tensor) -> int:
     """What `loss` needs to find the formula again, or 0 if the call must take the tensor route."""
-    # The operator has no rule for transforms, and an exported program should run without this library.
-    if type(raw) not in PLAIN or torch._C._are_functorch_transforms_active() or torch.compiler.is_exporting():
+    # The operator has no rule for transforms.
+    if type(raw) not in PLAIN or torch._C._are_functorch_transforms_active():
         return 0
     return _key(recipe(formula), raw.device)
 
@@ -58,7 +58,8 @@ def _made(kind: Any, content: Any) -> Any:
 def _key(described: Any, device: torch.device) -> int:
     formula = _made(*described)
     has_kernels = HAS_CPU_KERNELS if device.type == "cpu" else device.type == "cuda" and triton_works(device)
-    if not (has_kernels and formula.traceable):
+    # An exported program should run without this library. Asked in traced code, PyTorch 2.11 always says yes.
+    if torch.compiler.is_exporting() or not (has_kernels and formula.traceable):
         return 0
     if formula not in _formulas:
         _formulas.append(formula)
