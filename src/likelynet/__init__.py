@@ -8,6 +8,7 @@ from likelynet.version import __version__ as __version__
 if TYPE_CHECKING:
     from likelynet import diagnostics, families
     from likelynet.automatic import fit_table
+    from likelynet.data.files.writing import write_table
     from likelynet.data.messages import DataWarning
     from likelynet.data.source import open_table
     from likelynet.data.tidy import read_table, read_target
@@ -49,11 +50,13 @@ __all__ = [
     "recommend",
     "report",
     "report_on_held_out",
+    "write_table",
 ]
 
 # Imported on first use: `likelynet --help` needs no PyTorch, and the PyTorch layer no scikit-learn.
 _HOMES = {
     "automatic": ("fit_table",),
+    "data.files.writing": ("write_table",),
     "data.messages": ("DataWarning",),
     "data.source": ("open_table",),
     "data.tidy": ("read_table", "read_target"),
@@ -72,7 +75,7 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     for home, names in _HOMES.items():
         is_module = name in __all__ and name == home.rpartition(".")[2]
         if is_module or name in names:
@@ -80,6 +83,10 @@ def __getattr__(name: str) -> Any:
             globals()[name] = module if is_module else getattr(module, name)
             return globals()[name]
     raise AttributeError(f"module 'likelynet' has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:  # a type checker that saw this would accept any misspelt name
+    __getattr__ = _load
 
 
 def __dir__() -> list[str]:

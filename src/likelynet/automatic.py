@@ -31,6 +31,10 @@ def fit_table(table: Any, y: str | Sequence[str] = (), *, formula: str | None = 
         y: The name of the target's column, or several. A formula may name the target itself.
         formula: For a linear model.
         options: The arguments of that estimator and of its `fit`, such as `family`, `bounds` or `sample_weight`.
+
+    Examples:
+        >>> type(ln.fit_table(table, formula="food_share ~ area")).__name__
+        'GLM'
     """
     source, targets = as_source(table), ColumnNames([y] if isinstance(y, str) else y)
     options = {name: value for name, value in options.items() if value is not None}

@@ -130,7 +130,19 @@ def test_two_ranks_with_uneven_shares_and_a_resumed_fit(table):
     ordered = table.sort("y")
     ordered[:24_000].write_parquet("part 1", row_group_size=24_000)
     ordered[24_000:].write_parquet("part 2")
-    fit = ["fit", "part *", "--target", "y", "--family", "normal", "--checkpoint-every", "0.2", "--out"]
+    fit = [
+        "fit",
+        "part *",
+        "--target",
+        "y",
+        "--family",
+        "normal",
+        "--preset",
+        "fast",
+        "--checkpoint-every",
+        "0.2",
+        "--out",
+    ]
     run(*fit, "single")
     Path("rank.py").write_text(RANK)
     torchrun = [

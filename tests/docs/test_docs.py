@@ -2,6 +2,7 @@
 
 import doctest
 import importlib
+import inspect
 import re
 import runpy
 import shlex
@@ -11,6 +12,9 @@ from types import SimpleNamespace
 
 import pytest
 from command_line import run
+
+import likelynet as ln
+from likelynet.models.predictions import Predictions
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -43,11 +47,38 @@ def test_links_lead_somewhere(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
-@pytest.mark.parametrize("module", ["families.registry", "families.advice", "nn.head"])
-def test_docstring_examples(module):
-    result = doctest.testmod(importlib.import_module(f"likelynet.{module}"))
-    assert result.attempted
-    assert not result.failed
+def test_docstring_examples(beside_examples):
+    """They may use the names that the first example of the reference sets up."""
+    names = {}
+    exec(
+        re.search(r"```python\n(.*?)```", (ROOT / "docs" / "reference.md").read_text("utf-8"), re.DOTALL)[1],
+        names,
+    )
+    sources = [path for path in Path(ln.__file__).parent.rglob("*.py") if ">>>" in path.read_text("utf-8")]
+    modules = [
+        ".".join(path.relative_to(Path(ln.__file__).parents[1]).with_suffix("").parts) for path in sources
+    ]
+    results = [
+        doctest.testmod(importlib.import_module(own.removesuffix(".__init__")), extraglobs=names)
+        for own in modules
+    ]
+    assert sum(own.attempted for own in results) > 50
+    assert not sum(own.failed for own in results)
+
+
+def test_every_public_name_has_a_docstring():
+    classes = (ln.Regressor, ln.Classifier, ln.GLM, ln.Head, ln.families.Family, Predictions)
+    owners = [ln, ln.diagnostics, ln.plots, *classes]
+    names = {
+        owner: getattr(owner, "__all__", None) or [name for name in dir(owner) if name[0] != "_"]
+        for owner in owners
+    }
+    found = {(str(owner), name): getattr(owner, name) for owner in owners for name in names[owner]}
+    assert [
+        key
+        for key, own in found.items()
+        if (callable(own) or isinstance(own, property)) and not inspect.getdoc(own)
+    ] == []
 
 
 def test_the_table_of_families_is_the_registrys():

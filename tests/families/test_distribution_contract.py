@@ -10,6 +10,7 @@ from scipy import integrate, stats
 from torch.distributions import kl_divergence
 
 import likelynet as ln
+from likelynet.families.laws import integrals
 
 TRIALS = 12
 LEVELS = torch.tensor([1e-12, 1e-6, 0.01, 0.3, 0.5, 0.9], dtype=torch.float64).unsqueeze(-1)
@@ -352,3 +353,19 @@ def test_parameters_mean_what_the_docstring_says_they_do_in_scipy(row):
         np.testing.assert_allclose(got, want, rtol=1e-6)
     if not row.family.name.startswith("Truncated"):  # SciPy's is NaN for an infinite limit
         np.testing.assert_allclose(ours.entropy(), theirs.entropy(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("log_mean", [-4.0, 1.0, 6.0, 12.0])
+@over_families(
+    lambda family: (
+        family.name.endswith(("poisson", "negative_binomial", "tweedie")) and family.name != "com_poisson"
+    )
+)
+def test_a_crps_from_the_characteristic_function_is_that_from_the_tails(row, log_mean):
+    raw = row.typical + 0.3 * torch.randn(3, 4, len(row.typical), generator=torch.Generator().manual_seed(0))
+    raw[..., 0] += log_mean - row.typical[0]
+    distribution = row.family.distribution(raw, members=True)
+    value = distribution.icdf(torch.tensor([0.01, 0.5, 0.999]))
+    torch.testing.assert_close(
+        distribution.crps(value), integrals.crps(distribution.law, value), rtol=1e-4, atol=1e-9
+    )

@@ -2,10 +2,21 @@
 
 import io
 import os
+import re
 import signal
 import sys
 
-_LISTS = ("--categorical", "--drop", "--keep", "--target", "--order", "--increasing", "--decreasing")
+_LISTS = (
+    "--categorical",
+    "--drop",
+    "--keep",
+    "--target",
+    "--order",
+    "--increasing",
+    "--decreasing",
+    "--quantiles",
+    "--above",
+)
 
 
 def main() -> None:
@@ -31,12 +42,12 @@ def main() -> None:
 
 def _with_lists_spelt_out(arguments: list[str]) -> list[str]:
     """Once the file names have been given, `--drop a b` is `--drop a --drop b`."""
-    files = 2 if arguments[:1] in (["predict"], ["evaluate"]) else 1
+    files = 2 if arguments[:1] in (["predict"], ["evaluate"], ["calibrate"]) else 1
     if any(word.startswith("--") for word in arguments[: files + 1]):
         return arguments
     result: list[str] = []
     for word in arguments:
-        if len(result) > 1 and result[-2] in _LISTS and not word.startswith("-"):
+        if len(result) > 1 and result[-2] in _LISTS and not re.match(r"-[^\d.]|-$", word):
             result.append(result[-2])
         result.append(word)
     return result

@@ -3,6 +3,7 @@
 import contextlib
 import sys
 import time
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -220,6 +221,16 @@ def predict(
     keep: Annotated[
         list[str] | None, _option("Columns to copy to the output, such as an identifier.", "COLUMN ...")
     ] = None,
+    quantiles: Annotated[list[float] | None, _option("Also write these quantiles.", "LEVEL ...")] = None,
+    above: Annotated[
+        list[float] | None, _option("Also write the chance of a target above each value.", "VALUE ...")
+    ] = None,
+    samples: Annotated[
+        int, _option("Also write so many random draws, and print the range of the rows' total.", "N")
+    ] = 0,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Also write each column's contribution.")
+    ] = False,
     separator: Separator = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
@@ -231,8 +242,35 @@ def predict(
     """Write each row's mean, median and interval, or its class and probabilities."""
     given, fitted = dict(locals()), ln.load(model)
     check_writable("--out", out, data, model)
+    more = {"quantiles": quantiles or (), "above": above or (), "samples": samples, "explain": explain}
     with _opened(data, given) as table:
-        fitted.write_predictions(table, out, level, keep=_names(keep))
+        totals = fitted.write_predictions(table, out, level, keep=_names(keep), **more)
+    if totals is not None and totals.ndim == 1:
+        print(ln.diagnostics.range_in_words(totals, level), file=sys.stderr if out is None else sys.stdout)
+
+
+@app.command()
+def calibrate(
+    model: ModelFile,
+    data: Data,
+    out: Annotated[Path, _option("Where to write the calibrated model.", "MODEL")],
+    target: Annotated[
+        str | None, _option("The true values. [default: the column that was fitted]", "COLUMN")
+    ] = None,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    date_order: DateOrder = None,
+    header_row: HeaderRow = None,
+    sheet: Sheet = None,
+    missing: Missing = None,
+) -> None:
+    """Guarantee the coverage of intervals, or of sets of classes, from rows that the model has not seen."""
+    given, fitted = dict(locals()), ln.load(model)
+    check_writable("--out", out, data)
+    with _opened(data, given) as table:
+        fitted.calibrate(table, target).save(out)
+    print(f"Wrote {out}, calibrated on {len(fitted.fitted_.conformal_scores):,} rows.")
 
 
 @app.command()
@@ -247,6 +285,14 @@ def evaluate(
     trials: Trials = None,
     level: Level = 0.9,
     as_json: Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")] = False,
+    by: Annotated[str | None, _option("Also give coverage and totals for each value here.", "COLUMN")] = None,
+    report: Annotated[Path | None, _option("Also write an HTML report on these rows.", "FILE")] = None,
+    rows: Annotated[
+        Path | None, _option("Also write each row's surprise, with the oddest first.", "FILE")
+    ] = None,
+    keep: Annotated[
+        list[str] | None, _option("Columns to copy to --rows, such as an identifier.", "COLUMN ...")
+    ] = None,
     separator: Separator = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
@@ -257,8 +303,16 @@ def evaluate(
 ) -> None:
     """Score a model on rows whose targets are known."""
     given, fitted = dict(locals()), ln.load(model)
+    check_writable("--report", report, data, model)
+    check_writable("--rows", rows, data, model, report)
+    y, pairs = target or None, {"event": event, "trials": trials}
     with _opened(data, given) as table:
-        scores = ln.evaluate(fitted, table, target or None, weight, level=level, event=event, trials=trials)
+        scores = ln.evaluate(fitted, table, y, weight, level=level, by=by, **pairs)
+        with warnings.catch_warnings(action="ignore", category=ln.DataWarning):  # each has just been given
+            if rows is not None:
+                ln.write_table(ln.diagnostics.surprises(fitted, table, y, keep=_names(keep), **pairs), rows)
+            if report is not None:
+                ln.report(fitted, table, y, report, weight, **pairs)
     print_json(scores) if as_json else print_lines(ln.diagnostics.score_lines(scores))
 
 

@@ -134,5 +134,9 @@ def open_table(
         encoding: That of a text file, such as "cp1250".
         header_row: The row of the column names, counting from 1.
         sheet: The name of a workbook's sheet.
+
+    Examples:
+        >>> model.predict(ln.open_table("examples/households.csv", separator=",")).shape
+        (2000,)
     """
     return as_source(table, ReadOptions(separator, decimal, encoding, date_order, header_row, sheet, missing))

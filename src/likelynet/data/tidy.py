@@ -29,6 +29,10 @@ def read_table(table: Any, *, categorical: Any = None, drop: Any = None, **optio
         categorical: Columns to read as labels, whatever they hold. They get Polars' categorical type.
         drop: Columns to leave out, unread.
         options: Those of `open_table`: missing, decimal, date_order, separator, encoding, header_row and sheet.
+
+    Examples:
+        >>> ln.read_table("examples/households.csv").shape
+        (2000, 5)
     """
     with called_from("read_table"):
         cells = open_table(table, **options).whole
@@ -47,6 +51,10 @@ def read_target(table: Any, y: str | Sequence[str]) -> np.ndarray:
     """The values of a table's target column, or of several, as `fit` reads them. Empty rows are left out.
 
     `table` is a data frame, the path of a file, or what `open_table` returns.
+
+    Examples:
+        >>> len(ln.read_target("examples/households.csv", ["food_share"]))
+        2000
     """
     roles = Roles(ColumnNames([y] if isinstance(y, str) else y))
     pieces = [

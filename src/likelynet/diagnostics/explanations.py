@@ -63,7 +63,12 @@ def _predict(model: Any, table: Table) -> Predictions:
 def permutation_importance(
     model: Any, X: Any, y: Any, sample_weight: Any = None, *, rows: int = 3000, random_state: Any = 0
 ) -> list[Importance]:
-    """The most important feature first, from at most `rows` rows. Features that copy each other share the credit."""
+    """The most important feature first, from at most `rows` rows. Features that copy each other share the credit.
+
+    Examples:
+        >>> ln.diagnostics.permutation_importance(model, table, table["food_share"])[0].feature
+        'income'
+    """
     return importances(model, *known_rows(model, X, Roles(y, sample_weight)), rows, random_state)
 
 
@@ -94,7 +99,12 @@ def importances(model: Any, table: Table, dataset: Dataset, rows: int, random_st
 def feature_effect(
     model: Any, X: Any, feature: Key, quantiles: tuple[float, ...] = (0.05, 0.5, 0.95), *, rows: int = 100
 ) -> Effect:
-    """The partial dependence of the mean, the standard deviation and some quantiles on one feature."""
+    """The partial dependence of the mean, the standard deviation and some quantiles on one feature.
+
+    Examples:
+        >>> ln.diagnostics.feature_effect(model, table, "area").mean.shape
+        (3,)
+    """
     is_bare = isinstance(model, Model)
     table = (source_for(model.schema_, X) if is_bare else as_source(X)).whole
     column, sample = table.position(feature, "feature"), evenly(np.arange(table.rows), rows)

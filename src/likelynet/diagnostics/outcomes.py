@@ -69,6 +69,20 @@ class Outcomes:
             )
         return Outcomes(predictions[kept], target[kept], weight[kept])
 
+    @staticmethod
+    def joined(parts: "list[Outcomes]") -> "Outcomes":
+        if len(parts) == 1:
+            return parts[0]
+        raws = [own.predictions.distribution.raw for own in parts]
+        # A linear model has one member for known groups, and many where some group is new.
+        raw = torch.cat([own.expand(-1, max(one.shape[1] for one in raws), -1) for own in raws])
+        distribution = parts[0].predictions.family.distribution(raw, members=True)
+        return Outcomes.of(
+            distribution,
+            torch.cat([own.target for own in parts]),
+            np.concatenate([own.weight for own in parts]),
+        )
+
     def __len__(self) -> int:
         return len(self.target)
 

@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 
 import jinja2
 import matplotlib
+import numpy as np
 from matplotlib.figure import Figure
 
 from likelynet.atomic import replacing
 from likelynet.data.dataset import Dataset
 from likelynet.data.table import Table
 from likelynet.diagnostics import plots
-from likelynet.diagnostics.explanations import feature_effect, importances
+from likelynet.diagnostics.explanations import Effect, Importance, feature_effect, importances
+from likelynet.diagnostics.findings import findings
 from likelynet.diagnostics.outcomes import Outcomes
 from likelynet.diagnostics.plots.style import SIZE
 from likelynet.diagnostics.scores import Tally
@@ -56,11 +58,20 @@ def write_page(
         outcomes = tally.add(dataset)
         verdict, name = judge(outcomes), ", ".join(inner.schema_.target.names) or "the target"
         if len(outcomes) > detailed and not inner.predicts_classes:
-            note += f" CRPS, pinball loss, RMSE, width and coverage are from {detailed:,} of the rows."
+            note += f" CRPS, pinball loss and RMSE are from {detailed:,} of the rows."
         scores, held_out = tally.scores(), getattr(inner, "held_out_", {}) if held_out is None else held_out
         fit = held_out_lines(held_out) if held_out else {}
         if scores["skill"] <= 0 or not held_out.get("beats_a_constant", True):
             verdict = dataclasses.replace(verdict, headline=f"{verdict.headline} {_NO_SKILL}")
+        ranked = importances(model, table, dataset, 2000, 0)
+        drivers = [one for one in ranked if one.nll_increase > 2 * one.standard_error]
+        effects = _effects(model, table, outcomes, drivers)
+        # The verdict gives the one coverage figure and the totals, from all the rows.
+        lines = {
+            key: text
+            for key, text in score_lines(scores).items()
+            if key not in ("Family", "Coverage", "Total")
+        }
         template = resources.files(__package__).joinpath("report.html").read_text("utf-8")
         page = (
             jinja2.Environment(autoescape=True, trim_blocks=True)
@@ -69,17 +80,15 @@ def write_page(
                 name=name,
                 verdict=verdict,
                 note=note,
+                findings=findings(scores, drivers, effects)
+                | {key: fit[key] for key in ("Backtest", "Left out") if key in fit},
+                overview=list(_overview(inner, outcomes, name)),
+                drivers=list(_explanations(ranked, effects, name)),
                 family=inner.family_,
-                scores=score_lines(scores)
-                | {key: text for key, text in fit.items() if key in ("Backtest", "Left out")},
+                scores=lines,
                 summary=str(inner.summary()) if hasattr(inner, "summary") else "",
-                sections={
-                    "Is the distribution right?": list(_checks(inner, outcomes, name)),
-                    "What does the model rely on?": list(
-                        _explanations(model, table, dataset, outcomes, name)
-                    ),
-                    "How was it fitted?": list(_fitting(inner)),
-                },
+                checks=list(_checks(inner, outcomes, name)),
+                fitting=list(_fitting(inner)),
             )
         )
         partial.write_text(page, "utf-8")
@@ -100,14 +109,26 @@ def _picture(caption: str, draw: Callable[..., Figure], *arguments: Any, **optio
     )
 
 
-def _checks(model: Model, outcomes: Outcomes, name: str) -> Iterator[Picture]:
+def _overview(model: Model, outcomes: Outcomes, name: str) -> Iterator[Picture]:
     if model.predicts_classes:
         caption = (
             "Points on the diagonal mean that the probabilities can be taken at their word. Bars show chance."
         )
         yield _picture(caption, plots.reliability, outcomes, classes=model.schema_.target.ranked_classes)
-        return
-    if not outcomes.has_quantiles:
+    elif outcomes.has_quantiles and outcomes.value.ndim == 1:
+        lower, upper = outcomes.target[:, 0], outcomes.target[:, -1]
+        if (
+            model.family_.support.is_censored
+            and (lower.isfinite() & ((lower == upper) | upper.isinf())).all()
+        ):
+            caption = "Smooth lines are predicted, and steps are what happened. Each pair should stay close."
+            yield _picture(caption, plots.survival_by_risk, outcomes)
+        caption = "A sample of rows. About one target in ten should fall outside."
+        yield _picture(caption, plots.intervals, outcomes, name=name)
+
+
+def _checks(model: Model, outcomes: Outcomes, name: str) -> Iterator[Picture]:
+    if model.predicts_classes or not outcomes.has_quantiles:
         return
     yield _picture(
         "Flat is right. A U means that the intervals are too narrow, and a hump too wide.",
@@ -130,12 +151,6 @@ def _checks(model: Model, outcomes: Outcomes, name: str) -> Iterator[Picture]:
                 outcomes,
             )
         yield _picture(
-            "A sample of rows. About one target in ten should fall outside.",
-            plots.intervals,
-            outcomes,
-            name=name,
-        )
-        yield _picture(
             "The first row's prediction in full.",
             plots.density,
             outcomes.predictions,
@@ -144,27 +159,31 @@ def _checks(model: Model, outcomes: Outcomes, name: str) -> Iterator[Picture]:
         )
 
 
-def _explanations(
-    model: Any, table: Table, dataset: Dataset, outcomes: Outcomes, name: str
-) -> Iterator[Picture]:
-    ranked = importances(model, table, dataset, 2000, 0)
-    yield _picture(
-        "How much worse the predictions get, in nats per row, when a feature is shuffled.",
-        plots.importance,
-        ranked,
+def _effects(model: Any, table: Table, outcomes: Outcomes, drivers: list[Importance]) -> list[Effect]:
+    """Of the mean alone, as a band of single targets is so wide that it would flatten the curve."""
+    family = outcomes.predictions.family
+    if family.support.allows_missing:
+        return []
+    rows = 10 if family.has("slow tails") else 60
+    has_mean = not family.support.is_censored and np.isfinite(outcomes.sample(rows).predictions.mean).all()
+    effects = [
+        feature_effect(model, table, one.feature, () if has_mean else (0.5,), rows=rows)
+        for one in drivers[:_EFFECTS]
+    ]
+    return (
+        effects
+        if has_mean
+        else [dataclasses.replace(own, mean=np.full_like(own.mean, np.nan)) for own in effects]
     )
-    if outcomes.predictions.family.support.allows_missing:
-        return
-    rows = 10 if outcomes.predictions.family.has("slow tails") else 60
-    for one in ranked[:_EFFECTS]:
-        if one.nll_increase > 2 * one.standard_error:
-            caption = "The prediction with this feature set to each value, averaged over rows. It need not be a cause."
-            yield _picture(
-                caption,
-                plots.effect,
-                feature_effect(model, table, one.feature, rows=rows),
-                name=name.split(", ")[0],
-            )
+
+
+def _explanations(ranked: list[Importance], effects: list[Effect], name: str) -> Iterator[Picture]:
+    yield _picture("How much worse the predictions get when a column is shuffled.", plots.importance, ranked)
+    for effect in effects:
+        caption = (
+            "The prediction with this column set to each value, averaged over rows. It need not be a cause."
+        )
+        yield _picture(caption, plots.effect, effect, name=name.split(", ")[0])
 
 
 def _fitting(model: Model) -> Iterator[Picture]:

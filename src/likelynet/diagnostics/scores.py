@@ -1,5 +1,6 @@
 """How good a model's predictions are on rows whose targets are known."""
 
+import math
 import sys
 from collections import defaultdict
 from typing import Any
@@ -7,8 +8,12 @@ from typing import Any
 import numpy as np
 
 from likelynet.data.dataset import Dataset
+from likelynet.data.messages import option
 from likelynet.data.observations import Roles
+from likelynet.diagnostics.groups import GroupTally
 from likelynet.diagnostics.outcomes import Outcomes
+from likelynet.diagnostics.ranking import class_ranking, concordance
+from likelynet.diagnostics.verdicts import judge
 from likelynet.models.fitted import check_level
 from likelynet.models.model import Model
 from likelynet.models.scorers import unwrapped
@@ -16,6 +21,8 @@ from likelynet.models.scorers import unwrapped
 PINBALL_LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
 _CALIBRATION_BINS = 10
 _EXAMPLES = 5
+_MOST_RANKED_CLASSES = 50  # ranking keeps each row's probabilities in memory
+_MOST_KEPT_CELLS = 4_000_000  # raw outputs, for the verdict
 
 
 def evaluate(
@@ -27,21 +34,32 @@ def evaluate(
     level: float = 0.9,
     event: Any = None,
     trials: Any = None,
+    by: str | None = None,
 ) -> dict[str, Any]:
     """Scores of a fitted model, or of a Pipeline that ends in one. `docs/diagnostics.md` defines each.
 
     The arguments are as for `fit`. Without y, the target is in the columns of X that it was fitted from, and so
-    are its weight, event and trials. A large file is then read in pieces.
+    are its weight, event and trials. A large file is then read in pieces. `by` names a column of X, for coverage
+    and totals in each of its groups.
 
     Rows whose target is outside the family's support make `nll` infinite; they are counted and named, and
     `nll_inside_support` is the mean without them.
+
+    Examples:
+        >>> len(ln.evaluate(model, table, by="area")["groups"])
+        3
     """
     model, X = unwrapped(model, X)
-    tally = Tally(model, level)
+    tally, groups = Tally(model, level), GroupTally(level)
     for dataset in model.read_pieces(X, Roles(y, sample_weight, None, event, trials)):
         for rows in model.fitted_.blocks(dataset.rows):
-            tally.add(dataset.take(np.arange(dataset.rows)[rows]))
-    return tally.scores()
+            outcomes = tally.add(own := dataset.take(np.arange(dataset.rows)[rows]))
+            if by is not None:
+                table = own.observed.table
+                groups.add(table.cells(table.position(by, option("by"))), outcomes, model.predicts_classes)
+    scores, verdict = tally.scores(), judge(tally.sample)
+    scores |= {"verdict": str(verdict), "verdict_ok": verdict.ok}
+    return scores if by is None else scores | {"by": by, "groups": groups.groups()}
 
 
 class Tally:
@@ -54,6 +72,9 @@ class Tally:
         self.bins = np.zeros(_CALIBRATION_BINS)
         self.totals, self.rows, self.outside = np.zeros(2), 0, 0
         self.examples: list[dict[str, Any]] = []
+        self._ranked: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []  # predictions, targets and weights
+        self._kept: list[Outcomes] = []
+        self._stride = 1
 
     def add(self, dataset: Dataset) -> Outcomes:
         model, fitted, observed = self.model, self.model.fitted_, dataset.observed
@@ -89,7 +110,26 @@ class Tally:
             self._add_numbers(outcomes.sample(self.detailed_rows))
             if totals := outcomes.totals:
                 self.totals += totals[:2]
+        if fitted.family.support.is_censored:
+            self._ranked.append((outcomes.predictions.median, target.numpy(), weight))
+        elif model.predicts_classes and fitted.family.n_outputs <= _MOST_RANKED_CLASSES:
+            chances, occurred = outcomes.class_chances
+            self._ranked.append((chances, occurred > 0.5, weight))
+        self._keep(outcomes)
         return outcomes
+
+    def _keep(self, outcomes: Outcomes) -> None:
+        """An even sample of all the rows so far, which is thinned whenever it grows too large."""
+        self._kept.append(outcomes.sample(math.ceil(len(outcomes) / self._stride)))
+        if sum(own.predictions.distribution.raw.numel() for own in self._kept) > _MOST_KEPT_CELLS:
+            self._kept, self._stride = (
+                [own.sample(math.ceil(len(own) / 2)) for own in self._kept],
+                2 * self._stride,
+            )
+
+    @property
+    def sample(self) -> Outcomes:
+        return Outcomes.joined(self._kept)
 
     def _record(self, name: str, values: np.ndarray, weight: np.ndarray) -> None:
         """Several targets share a row's weight. NaN stands for a cell that is missing or censored."""
@@ -160,6 +200,13 @@ class Tally:
         scores |= {"level": self.level} if "width" in means else {}
         if self.totals.any():
             means |= {"predicted_total": float(self.totals[0]), "actual_total": float(self.totals[1])}
+        if self._ranked:
+            ranked = map(np.concatenate, zip(*self._ranked, strict=True))
+            means |= (
+                class_ranking(*ranked)
+                if self.model.predicts_classes
+                else {"concordance": concordance(*ranked)}
+            )
         scores |= means | {"outside_support": self.outside}
         if self.outside:
             scores |= {"nll_inside_support": nll, "outside_support_examples": self.examples}

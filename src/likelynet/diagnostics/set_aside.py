@@ -36,6 +36,10 @@ def report_on_held_out(
 
     The other arguments are those that `fit` was given. With None for y, every column that `fit` was given by name
     is used again. In a team, the first process writes the page, and the others return None.
+
+    Examples:
+        >>> ln.report_on_held_out(model, table, None, "report.html").rows
+        400
     """
     from likelynet.diagnostics.page import write_page  # Matplotlib is slow to load
 

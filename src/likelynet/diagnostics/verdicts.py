@@ -15,24 +15,30 @@ from likelynet.families.remedies import Symptom, remedy_for
 from likelynet.models.choice import takes_classes
 
 _ERRORS = 3.3  # one chance in 1,000 for each of about ten checks
-_FEW_ROWS = 100
-_SHIFT = 0.03  # in coverage, or in the share of rows above the median
-_MISSED_TOTAL = 0.05
+_FEW_ROWS = 100  # with fewer, a coverage of 80% could still pass for 90%
+_SHIFT = 0.03  # in coverage, or in the share of rows above the median; at 90%, that is a third more misses
+_MISSED_TOTAL = 0.05  # less than this seldom changes a budget
 _CALIBRATION_BINS, _MISCALIBRATED = 8, 0.03
+_RARE = 0.15  # below this share, always saying no is right so often that accuracy tells nothing
+_MISSED_EVENTS = 0.1  # as a share of their number
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """What the checks found on some `rows`: a `headline` with the main figures, and any `problems`."""
+
     headline: str
     problems: list[str]
     rows: int
 
     @property
     def ok(self) -> bool:
+        """Whether no problem was found."""
         return not self.problems
 
     @property
     def conclusion(self) -> str:
+        """That, as a sentence."""
         if self.problems:
             return "The predicted distributions do not fit these rows."
         caveat = f", though {self.rows} rows are too few to show much" if self.rows < _FEW_ROWS else ""
@@ -45,7 +51,12 @@ class Verdict:
 
 
 def verdict(distribution: Any, y: Any, sample_weight: Any = None) -> Verdict:
-    """Check `model.predict_distribution(X)` or `family.distribution(raw)` against held-out targets."""
+    """Check `model.predict_distribution(X)` or `family.distribution(raw)` against held-out targets.
+
+    Examples:
+        >>> ln.diagnostics.verdict(model.predict_distribution(table), table["food_share"]).rows
+        2000
+    """
     return judge(Outcomes.of(distribution, y, sample_weight))
 
 
@@ -152,6 +163,9 @@ def calibration_bins(chances: np.ndarray, occurred: np.ndarray, weight: np.ndarr
 
 def _judge_classes(outcomes: Outcomes) -> tuple[str, list[str]]:
     (chances, occurred), weight = outcomes.class_chances, outcomes.weight
+    if chances.shape[1] == 1 and not _RARE < (rate := np.average(chances[:, 0], weights=weight)) < 1 - _RARE:
+        chance, outcome = (own[:, 0] if rate < 0.5 else 1 - own[:, 0] for own in (chances, occurred))
+        return _judge_a_rare_event(chance, outcome, weight)
     if "probability" in outcomes.predictions.parameters:
         likeliest, right = np.maximum(chances, 1 - chances), np.where(chances > 0.5, occurred, 1 - occurred)
     else:
@@ -181,5 +195,37 @@ def _judge_classes(outcomes: Outcomes) -> tuple[str, list[str]]:
     return (
         f"The likeliest class was right on {actual:.0%} of {len(weight):,} held-out rows; "
         f"the model expected {stated:.0%}.",
+        problems,
+    )
+
+
+def _judge_a_rare_event(
+    chances: np.ndarray, occurred: np.ndarray, weight: np.ndarray
+) -> tuple[str, list[str]]:
+    """By counts of the rarer outcome: among all rows, among those rated highest, and among the rest."""
+    order = np.argsort(-chances, kind="stable")
+    is_top = (np.cumsum(weight[order]) <= 0.1 * weight.sum())[order.argsort()]
+    problems: list[str] = []
+    for where, rows in (
+        ("in all", is_top | True),
+        ("in the tenth of rows rated highest", is_top),
+        ("in the other rows", ~is_top),
+    ):
+        expected, actual = weight[rows] @ chances[rows], weight[rows] @ occurred[rows]
+        error = np.sqrt(weight[rows] ** 2 @ (chances * (1 - chances))[rows]) + weight.mean() / 2
+        if abs(actual - expected) > max(_ERRORS * error, _MISSED_EVENTS * expected) and not problems:
+            problems.append(
+                f"The probabilities are not calibrated: they give {expected:,.0f} cases {where}, and there were "
+                f"{actual:,.0f}. Check that these rows are like the training rows, or give them as validation_data."
+            )
+    actual = weight @ occurred
+    found = (
+        f" The tenth of rows that it rated highest held {weight @ (occurred * is_top) / actual:.0%} of them."
+        if actual
+        else ""
+    )
+    return (
+        f"The rarer outcome occurred {actual:,.0f} times in {len(weight):,} held-out rows; the model expected "
+        f"{weight @ chances:,.0f}.{found}",
         problems,
     )

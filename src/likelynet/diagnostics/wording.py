@@ -2,19 +2,30 @@
 
 from typing import Any
 
+import numpy as np
+from scipy import special
+
+_SHOWN_GROUPS = 12
+_BY_CHANCE = 0.01  # for all the groups together
 _NAMES = {
     "crps": "CRPS",
     "pinball": "Pinball loss",
     "rmse": "RMSE",
+    "concordance": "Concordance",
+    "auc": "AUC",
+    "average_precision": "Average precision",
     "accuracy": "Accuracy",
     "brier": "Brier score",
     "calibration_error": "Calibration error",
 }
 
 
+def _amount(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
 def totals_in_words(predicted: float, actual: float) -> str:
-    shown = [f"{own:,.0f}" if 1000 <= abs(own) < 1e12 else f"{own:.4g}" for own in (predicted, actual)]
-    return "predicted {} against an actual {}".format(*shown)
+    return f"predicted {_amount(predicted)} against an actual {_amount(actual)}"
 
 
 def held_out_lines(held_out: dict[str, Any]) -> dict[str, str]:
@@ -42,8 +53,14 @@ def held_out_lines(held_out: dict[str, Any]) -> dict[str, str]:
 
 
 def score_lines(scores: dict[str, Any]) -> dict[str, str]:
-    """What `evaluate` returned, as a label and a sentence for each score."""
-    lines = {
+    """What `evaluate` returned, as a label and a sentence for each score.
+
+    Examples:
+        >>> ln.diagnostics.score_lines(ln.evaluate(model, table))['Rows']
+        '2,000'
+    """
+    lines = {"Verdict": scores["verdict"]} if "verdict" in scores else {}
+    lines |= {
         "Family": scores["family"],
         "Rows": f"{scores['rows']:,}",
         "NLL (log-loss)" if "log_loss" in scores else "NLL": f"{scores['nll']:.4f}",
@@ -67,4 +84,29 @@ def score_lines(scores: dict[str, Any]) -> dict[str, str]:
             f"{scores['outside_support']:,} rows are impossible under this model, such as {examples}; "
             f"without them the NLL is {scores['nll_inside_support']:.4f}"
         )
+    if groups := scores.get("groups"):
+        is_chance = groups[0]["misfit"] < -special.ndtri(_BY_CHANCE / 2 / len(groups))
+        lines["Worst group"] = (
+            f"{scores['by']} = {groups[0]['group']}" + ", though chance could explain it" * bool(is_chance)
+        )
+        rest = [f"and {len(groups) - _SHOWN_GROUPS:,} that fit better"] * (len(groups) > _SHOWN_GROUPS)
+        lines["Groups"] = "\n".join([*map(_group_in_words, groups[:_SHOWN_GROUPS]), *rest])
     return lines
+
+
+def _group_in_words(group: dict[str, Any]) -> str:
+    parts = [f"{group['rows']:,} rows"]
+    parts += [f"coverage {group['coverage']:.0%}"] if "coverage" in group else []
+    parts += (
+        [totals_in_words(group["predicted_total"], group["actual_total"])] if "actual_total" in group else []
+    )
+    return f"{group['group']}: {', '.join(parts)}"
+
+
+def range_in_words(totals: np.ndarray, level: float) -> str:
+    """A sentence on the totals of samples that `write_predictions` returns, with their range at `level`."""
+    low, high = np.quantile(totals, [(1 - level) / 2, (1 + level) / 2])
+    shown = [_amount(own) for own in (totals.mean(), low, high)]
+    return "The total of all rows is about {}; with {:g}% probability, it is from {} to {}.".format(
+        shown[0], 100 * level, *shown[1:]
+    )

@@ -1,7 +1,6 @@
 """The families. Importing one here registers it."""
 
-# ruff: noqa: F401
-from likelynet.families import divergence
+from likelynet.families import divergence  # noqa: F401
 from likelynet.families.bernoulli import Bernoulli
 from likelynet.families.beta import Beta, BetaShapes
 from likelynet.families.beta_binomial import BetaBinomial
@@ -47,5 +46,59 @@ from likelynet.families.student_t import StudentT
 from likelynet.families.tweedie import Tweedie
 from likelynet.families.von_mises import VonMises
 from likelynet.families.weibull import Weibull
+
+__all__ = [
+    "Asinh",
+    "Bernoulli",
+    "Beta",
+    "BetaBinomial",
+    "BetaShapes",
+    "Binomial",
+    "Blend",
+    "Bounded",
+    "Categorical",
+    "Censored",
+    "ComPoisson",
+    "Custom",
+    "Dirichlet",
+    "Family",
+    "FixedNormal",
+    "Gamma",
+    "GeneralisedExtremeValue",
+    "GeneralisedPareto",
+    "Grades",
+    "Gumbel",
+    "Inflated",
+    "InflatedBeta",
+    "InverseGaussian",
+    "Joint",
+    "Laplace",
+    "Log",
+    "LogNormal",
+    "LogStudentT",
+    "Logistic",
+    "Logit",
+    "LogitNormal",
+    "Mixture",
+    "MultivariateNormal",
+    "NegativeBinomial",
+    "Normal",
+    "Ordinal",
+    "Poisson",
+    "Rescaled",
+    "SinhArcsinh",
+    "Spline",
+    "StudentT",
+    "Truncated",
+    "Tweedie",
+    "VonMises",
+    "Weibull",
+    "ZeroInflatedGamma",
+    "ZeroInflatedLogNormal",
+    "ZeroInflatedNegativeBinomial",
+    "ZeroInflatedPoisson",
+    "available",
+    "family",
+]
 
 register(globals())

@@ -206,7 +206,12 @@ def _for_rows(y: np.ndarray) -> Advice:
 
 
 def explain(family: str | Family) -> str:
-    """How a family's activation and loss follow from its distribution, in three steps."""
+    """How a family's activation and loss follow from its distribution, in three steps.
+
+    Examples:
+        >>> "cross-entropy" in ln.explain("bernoulli")
+        True
+    """
     family = registry.family(family)
     steps = family.derivation
     return (

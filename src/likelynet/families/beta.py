@@ -243,7 +243,10 @@ class Beta(Family):
 
 @dataclass(frozen=True)
 class BetaShapes(Beta):
-    """The same distribution as `Beta`, with the two shapes as outputs."""
+    """The same distribution as `Beta`, with the two shapes as outputs.
+
+    `alpha` and `beta` are the `a` and `b` of `scipy.stats.beta`.
+    """
 
     name = "beta_shapes"
     outputs = (Output("alpha", "softplus"), Output("beta", "softplus"))

@@ -44,6 +44,8 @@ class Categorical(CellwiseFamily):
     """One of K unordered classes, given as an index, a one-hot row or a row of soft labels.
 
     The distribution's `mean` and `variance` are those of the one-hot row; `sample` draws indices.
+
+    `probabilities` is the `p` of `scipy.stats.multinomial` with one trial.
     """
 
     name = "categorical"

@@ -13,7 +13,10 @@ from likelynet.families.poisson import Poisson
 
 @dataclass(frozen=True)
 class InflatedBeta(Inflated):
-    """Proportions that can be exactly 0 or 1 (Ospina and Ferrari, 2010). `at` may name just one end."""
+    """Proportions that can be exactly 0 or 1 (Ospina and Ferrari, 2010). `at` may name just one end.
+
+    Away from its point masses it is `beta`, which names its counterpart in SciPy.
+    """
 
     base: Any = field(default=Beta(), init=False, repr=False)
     at: Any = (0.0, 1.0)
@@ -23,7 +26,10 @@ class InflatedBeta(Inflated):
 
 @dataclass(frozen=True)
 class ZeroInflatedGamma(Inflated):
-    """Amounts that are exactly 0 with probability `mass_at_0`, and otherwise `gamma`."""
+    """Amounts that are exactly 0 with probability `mass_at_0`, and otherwise `gamma`.
+
+    Away from its point masses it is `gamma`, which names its counterpart in SciPy.
+    """
 
     base: Any = field(default=Gamma(), init=False, repr=False)
     at: Any = field(default=(0.0,), init=False, repr=False)
@@ -33,7 +39,10 @@ class ZeroInflatedGamma(Inflated):
 
 @dataclass(frozen=True)
 class ZeroInflatedLogNormal(Inflated):
-    """Amounts that are exactly 0 with probability `mass_at_0`, and otherwise `lognormal`."""
+    """Amounts that are exactly 0 with probability `mass_at_0`, and otherwise `lognormal`.
+
+    Away from its point masses it is `lognormal`, which names its counterpart in SciPy.
+    """
 
     base: Any = field(default=LogNormal(), init=False, repr=False)
     at: Any = field(default=(0.0,), init=False, repr=False)
@@ -43,7 +52,10 @@ class ZeroInflatedLogNormal(Inflated):
 
 @dataclass(frozen=True)
 class ZeroInflatedPoisson(Inflated):
-    """Counts that are 0 with probability `mass_at_0`, and otherwise `poisson`, which may give 0 too."""
+    """Counts that are 0 with probability `mass_at_0`, and otherwise `poisson`, which may give 0 too.
+
+    Away from its point masses it is `poisson`, which names its counterpart in SciPy.
+    """
 
     base: Any = field(default=Poisson(), init=False, repr=False)
     at: Any = field(default=(0.0,), init=False, repr=False)
@@ -53,7 +65,10 @@ class ZeroInflatedPoisson(Inflated):
 
 @dataclass(frozen=True)
 class ZeroInflatedNegativeBinomial(Inflated):
-    """Counts that are 0 with probability `mass_at_0`, and otherwise `negative_binomial`."""
+    """Counts that are 0 with probability `mass_at_0`, and otherwise `negative_binomial`.
+
+    Away from its point masses it is `negative_binomial`, which names its counterpart in SciPy.
+    """
 
     base: Any = field(default=NegativeBinomial(), init=False, repr=False)
     at: Any = field(default=(0.0,), init=False, repr=False)

@@ -81,7 +81,10 @@ class LogNormal(Log):
 
 @dataclass(frozen=True)
 class LogStudentT(Log):
-    """Positive amounts with extreme outliers. Its mean is infinite, so predict its median."""
+    """Positive amounts with extreme outliers. Its mean is infinite, so predict its median.
+
+    ln t follows `scipy.stats.t`, with the same `df`, `loc` and `scale`.
+    """
 
     base: Any = field(default=StudentT(), init=False, repr=False)
 
@@ -94,7 +97,10 @@ class LogStudentT(Log):
 
 @dataclass(frozen=True)
 class LogitNormal(Logit):
-    """Proportions whose log-odds are normal, with `loc` and `scale`."""
+    """Proportions whose log-odds are normal, with `loc` and `scale`.
+
+    In `scipy.stats.johnsonsb`, `a` is −`loc` / `scale` and `b` is 1 / `scale`.
+    """
 
     base: Any = field(default=Normal(), init=False, repr=False)
 

@@ -27,6 +27,7 @@ class NegativeBinomialLaw(Law):
     size: Tensor
 
     domain = COUNT
+    has_characteristic = True
 
     def mode(self) -> Tensor:
         return (self.mean_ * (1 - 1 / self.size)).clamp(min=0).floor()
@@ -36,6 +37,15 @@ class NegativeBinomialLaw(Law):
 
     def variance(self) -> Tensor:
         return self.mean_ * (1 + self.mean_ / self.size)
+
+    def characteristic(self, t: Tensor) -> Tensor:
+        odds, fall = self.mean_ / self.size, 2 * (t / 2).sin().square()
+        size = torch.exp(-0.5 * self.size * torch.log1p(2 * odds * (1 + odds) * fall))
+        return torch.polar(size, self.size * torch.atan(odds * t.sin() / (1 + odds * fall)))
+
+    def distance(self, x: Tensor) -> Tensor:
+        size_biased = NegativeBinomialLaw(self.mean_ * (1 + 1 / self.size), self.size + 1)
+        return x * (2 * self.tail(x, False) - 1) - self.mean_ * (2 * size_biased.tail(x - 1, False) - 1)
 
     def _tail(self, x: Tensor, upper: bool) -> Tensor:
         total = self.size + self.mean_

@@ -67,6 +67,8 @@ class Ordinal(CellwiseFamily):
 
     There are K raw outputs: a `score`, the first of the K − 1 `thresholds`, and through softplus the gaps to
     the others. P(t ≤ k) = sigmoid(thresholdₖ − score). `to_raw` takes those two, or `probabilities`.
+
+    SciPy has no counterpart.
     """
 
     name = "ordinal"

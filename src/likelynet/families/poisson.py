@@ -30,6 +30,7 @@ class PoissonLaw(Law):
     rate: Tensor
 
     domain = COUNT
+    has_characteristic = True
 
     def mode(self) -> Tensor:
         return self.rate.floor()
@@ -42,6 +43,12 @@ class PoissonLaw(Law):
 
     def variance(self) -> Tensor:
         return self.rate
+
+    def characteristic(self, t: Tensor) -> Tensor:
+        return torch.polar(torch.exp(-2 * self.rate * (t / 2).sin().square()), self.rate * t.sin())
+
+    def distance(self, x: Tensor) -> Tensor:
+        return x * (2 * self.tail(x, False) - 1) - self.rate * (2 * self.tail(x - 1, False) - 1)
 
     def _tail(self, x: Tensor, upper: bool) -> Tensor:
         return regularised_gamma(x + 1, self.rate, not upper)

@@ -3,6 +3,7 @@
 import ast
 import dataclasses
 import difflib
+import inspect
 import math
 import re
 from typing import Any
@@ -26,7 +27,17 @@ def register(exports: dict[str, Any]) -> None:
             _by_class[kind.__name__] = kind
             if isinstance(vars(kind).get("name"), str):
                 _by_name[vars(kind)["name"]] = kind()
+                kind.__doc__ = _with_formula(kind())
     NAMED_SUPPORTS.update((name, own.support) for name, own in _by_name.items())
+
+
+def _with_formula(own: Family) -> str:
+    """Its docstring and then its derivation, so that the formula is written in one place."""
+    steps = own.derivation
+    return (
+        f"{inspect.getdoc(own)}\n\n- Raw outputs: {own.activation}\n- Distribution: {steps.distribution}\n"
+        f"- Loss: {steps.loss}\n\nExamples:\n    >>> ln.family({own.name!r}).n_outputs\n    {own.n_outputs}\n"
+    )
 
 
 def available() -> list[str]:

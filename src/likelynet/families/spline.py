@@ -32,6 +32,8 @@ class Spline(LocationScaleFamily):
 
     (t − `loc`) / `scale` is a mixture of narrow normal bumps at evenly spaced `knots` from −2 to 2, and of one wide
     bump for the tails. The network gives the `weights` of all, the wide one last. `Log("spline")` is for amounts.
+
+    SciPy has no counterpart.
     """
 
     knots: int = 20

@@ -46,6 +46,7 @@ class TweedieLaw(Law):
     amount: GammaLaw
 
     domain = NON_NEGATIVE
+    has_characteristic = True
 
     def mean(self) -> Tensor:
         return self.rate * self.amount.mean()
@@ -56,7 +57,19 @@ class TweedieLaw(Law):
     def mass(self, x: Tensor) -> Tensor:
         return torch.where(x == 0, torch.exp(-self.rate), 0.0)
 
-    def _summed_tail(self, x: Tensor, upper: bool) -> Tensor:
+    def characteristic(self, t: Tensor) -> Tensor:
+        shape, scaled = self.amount.shape_, self.amount.scale * t
+        log_size, angle = -0.5 * shape * scaled.square().log1p(), shape * scaled.atan()
+        fall = log_size.expm1() - 2 * log_size.exp() * (angle / 2).sin().square()
+        return torch.polar(torch.exp(self.rate * fall), self.rate * log_size.exp() * angle.sin())
+
+    def distance(self, x: Tensor) -> Tensor:
+        summed = functools.partial(TweedieLaw._summed_tail, upper=False, of_mean=True)
+        below = by_rows("the Tweedie CRPS", summed, self, x.clamp(min=0), chunk=4096)
+        return x * (2 * self.tail(x, False) - 1) - self.mean() * (2 * below - 1)
+
+    def _summed_tail(self, x: Tensor, upper: bool, of_mean: bool = False) -> Tensor:
+        """With `of_mean`, the share of the mean that lies in the tail."""
         rate, shape = self.rate, self.amount.shape_
         # The numbers of amounts that matter lie around the rate and around the likeliest number given x.
         likeliest = (rate * (x / self.mean()) ** (shape / (1 + shape))).clamp(
@@ -72,8 +85,13 @@ class TweedieLaw(Law):
         count = first[rows] + stride[rows] * (torch.arange(len(rows)) - (terms.cumsum(0) - terms)[rows])
         deviance, _ = count_deviance(count, rate[rows], rate.log()[rows], count - rate[rows])
         probability = stride[rows] * torch.exp(-deviance - factorial_remainder(count)) / count.sqrt()
-        tails = regularised_gamma(count * shape[rows], (x / self.amount.scale)[rows], upper)
-        return (torch.exp(-rate) * (not upper)).index_add(0, rows, probability * tails).clamp(max=1)
+        probability = probability * count / rate[rows] if of_mean else probability
+        tails = regularised_gamma(count * shape[rows] + of_mean, (x / self.amount.scale)[rows], upper)
+        return (
+            (torch.exp(-rate) * (not upper and not of_mean))
+            .index_add(0, rows, probability * tails)
+            .clamp(max=1)
+        )
 
     def _tail(self, x: Tensor, upper: bool) -> Tensor:
         return by_rows(

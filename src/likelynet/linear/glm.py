@@ -61,6 +61,10 @@ class GLM(NumericModel, ClassModel):
         terms_: The parameter and term of each coefficient.
         coef_, standard_errors_, covariance_: In that order.
         log_likelihood_, aic_, bic_: Weights count as repeated rows. Smooths and random effects are integrated out.
+
+    Examples:
+        >>> ln.GLM("food_share ~ s(income) + area", "beta").fit(table).family_.name
+        'beta'
     """
 
     fitted_: FittedLinear
@@ -213,7 +217,7 @@ class GLM(NumericModel, ClassModel):
             Features(features.numbers, features.codes, features.exposure, "row {}".format),
             dataset.weight,
         )
-        return self.adopt(fitted)
+        return self.adopt(fitted.knowing(dataset))
 
     def refitted(self, dataset: Dataset, team: Team, progress: Progress | None) -> Self:
         fitted, parts = self._fitted, [design.terms for design in self._fitted.designs[:-1]]
@@ -240,18 +244,22 @@ class GLM(NumericModel, ClassModel):
 
     @property
     def terms_(self) -> list[tuple[str, str]]:
+        """The parameter and the term of each coefficient."""
         return self._fitted.terms
 
     @property
     def coef_(self) -> np.ndarray:
+        """The coefficients, in the order of `terms_`."""
         return self._fitted.coefficients
 
     @property
     def log_likelihood_(self) -> float:
+        """At the maximum, with any smooths and random effects integrated out."""
         return self._fitted.log_likelihood
 
     @property
     def n_parameters_(self) -> int:
+        """The coefficients, and one more for each variance, correlation and smooth."""
         return self._fitted.n_parameters
 
     def _information(self, wanted: str | None) -> str:
@@ -265,22 +273,31 @@ class GLM(NumericModel, ClassModel):
 
     @property
     def covariance_(self) -> np.ndarray:
+        """Of the coefficients, from the kind of information that the summary names."""
         return self._fitted.covariances[self._information(None)]
 
     @property
     def standard_errors_(self) -> np.ndarray:
+        """Of the coefficients, in the order of `terms_`."""
         return np.sqrt(np.diag(self.covariance_))
 
     @property
     def aic_(self) -> float:
+        """Akaike's information criterion. Lower is better."""
         return 2 * self.n_parameters_ - 2 * self.log_likelihood_
 
     @property
     def bic_(self) -> float:
+        """The Bayesian information criterion, which asks more of each parameter. Lower is better."""
         return comparison.bic(self._fitted)
 
     def summary(self, level: float = 0.95, information: str | None = None) -> Summary:
-        """Coefficients, standard errors, z and p values, confidence intervals, and the fit's likelihood."""
+        """Coefficients, standard errors, z and p values, confidence intervals, and the fit's likelihood.
+
+        Examples:
+            >>> model.summary().table.shape
+            (5, 6)
+        """
         check_level(level)
         fitted, kind = self._fitted, self._information(information)
         return Summary(
@@ -297,7 +314,12 @@ class GLM(NumericModel, ClassModel):
         )
 
     def group_effects(self) -> pd.DataFrame:
-        """Each level's estimated random effects, with their standard errors, on the scale of the linear predictor."""
+        """Each level's estimated random effects, with their standard errors, on the scale of the linear predictor.
+
+        Examples:
+            >>> len(ln.GLM("food_share ~ (1 | area)", "beta").fit(table).group_effects())
+            3
+        """
         return summary.level_table(self._fitted)
 
     @property
@@ -313,6 +335,10 @@ class GLM(NumericModel, ClassModel):
 
         For a number, that is the change per unit. For a category, it is each label's difference from the first.
         The average is over the rows of X, or else over the training rows.
+
+        Examples:
+            >>> model.marginal_effects().index[0]
+            'income'
         """
         check_level(level)
         fitted, rows = self._with_errors, self._training
@@ -346,6 +372,10 @@ class GLM(NumericModel, ClassModel):
             at: Values for other columns. The rest are at their mean or their commonest label. Random effects are 0.
             level: The probability that the band holds the true mean at a point.
             parameter: A parameter to give in place of the mean, such as "scale".
+
+        Examples:
+            >>> list(model.effect_curve("income", at={"area": "town"}))
+            ['estimate', 'lower', 'upper']
         """
         check_level(level)
         shown, rows = effects.along(self._with_errors, column, values, at)
@@ -365,6 +395,10 @@ class GLM(NumericModel, ClassModel):
         """A reference chart: the target's quantile at each of `levels`, for a new group, as one column varies.
 
         The other arguments are those of `effect_curve`.
+
+        Examples:
+            >>> model.centiles("income", levels=[0.1, 0.9]).shape
+            (100, 2)
         """
         return effects.centiles(
             self._with_errors, column, *effects.along(self._with_errors, column, values, at), levels
@@ -374,6 +408,10 @@ class GLM(NumericModel, ClassModel):
         """Where each row's target lies in its distribution, as a standard normal score. 0 is the median.
 
         A value that has a probability of its own is placed at the middle of it. Without y, the target is in X.
+
+        Examples:
+            >>> model.z_scores(table[:3]).shape
+            (3,)
         """
         dataset = self.read(X, Roles(y))
         if (
@@ -391,7 +429,12 @@ class GLM(NumericModel, ClassModel):
         return np.where(below < above, special.ndtri(below), -special.ndtri(above))
 
     def likelihood_ratio_test(self, other: "GLM") -> RatioTest:
-        """Whether the larger of two models fits better than chance explains. The smaller must be nested in it."""
+        """Whether the larger of two models fits better than chance explains. The smaller must be nested in it.
+
+        Examples:
+            >>> model.likelihood_ratio_test(ln.GLM("food_share ~ log(income)", "beta").fit(table)).df
+            2
+        """
         small, large = sorted([self, other], key=lambda model: model.n_parameters_)
         if not np.allclose(
             [small.fitted_.total_weight, small.fitted_.target_sum],

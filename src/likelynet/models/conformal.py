@@ -4,6 +4,8 @@ A row's score is the probability beyond its target, on the nearer side. Far out,
 orders the rows. There, the score is minus the distance past the widest interval, in widths of that interval.
 """
 
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -22,11 +24,16 @@ def conformal_scores(predictions: Predictions, y: np.ndarray) -> np.ndarray:
     return np.sort(scores)
 
 
+def score_for(scores: np.ndarray, level: float) -> Any:
+    """The score that a new row reaches with probability `level` or more."""
+    rank = int((len(scores) + 1) * (1 - level) + 1e-9)
+    return scores[rank - 1] if rank else 0.0
+
+
 def conformal_interval(
     predictions: Predictions, scores: np.ndarray, level: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    rank = int((len(scores) + 1) * (1 - level) + 1e-9)
-    score = scores[rank - 1] if rank else 0.0
+    score = score_for(scores, level)
     if score >= 0:
         tail = min(
             score * (1 - 1e-9), 0.5

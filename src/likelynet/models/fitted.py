@@ -1,19 +1,22 @@
 """What fitting returns, and what a model file holds."""
 
+import dataclasses
 import functools
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from likelynet.data.dataset import Features
+from likelynet.data.dataset import Dataset, Features
 from likelynet.data.drift import UsualRange
 from likelynet.data.schema import Schema
 from likelynet.families import Family
-from likelynet.models.conformal import conformal_interval
+from likelynet.models.conformal import conformal_interval, score_for
 from likelynet.models.predictions import Predictions
 from likelynet.models.settings import plain_torch
+from likelynet.models.shapley import ordinary_rows
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -24,6 +27,15 @@ class Fitted:
     family: Family
     constant: np.ndarray  # the raw outputs of the best prediction without features
     conformal_scores: np.ndarray | None = None  # sorted, from `calibrate`
+    background: np.ndarray | None = None  # made-up ordinary rows, for `explain`; a version 1 file has none
+    follow_up: float | None = None  # of a censored target: the longest time that any training row was watched
+
+    def knowing(self, dataset: Dataset) -> Self:
+        """With what explanations and survival curves need to know about the training rows."""
+        bounds = dataset.target[np.isfinite(dataset.target)] if self.family.support.is_censored else ()
+        return dataclasses.replace(
+            self, background=ordinary_rows(dataset), follow_up=float(np.max(bounds)) if len(bounds) else None
+        )
 
     @property
     def members(self) -> int:
@@ -72,9 +84,9 @@ class Fitted:
             return torch.cat([-logits, logits], -1).sigmoid().mean(1).numpy()
         return predictions.parameters["probabilities"].mean(1)
 
-    def blocks(self, rows: int) -> list[slice]:
+    def blocks(self, rows: int, most: int = 50_000) -> list[slice]:
         """Runs of rows that are predicted together, so that many classes do not fill the memory."""
-        size = min(50_000, max(4_000_000 // (self.members * self.family.n_outputs), 64))
+        size = min(50_000, most, max(4_000_000 // (self.members * self.family.n_outputs), 64))
         return [slice(start, start + size) for start in range(0, max(rows, 1), size)]
 
     def interval(self, predictions: Predictions, level: float) -> tuple[np.ndarray, np.ndarray]:
@@ -83,6 +95,16 @@ class Fitted:
         if self.conformal_scores is None:
             return predictions.with_uncertainty().interval(level)
         return conformal_interval(predictions, self.conformal_scores, level)
+
+    def class_sets(self, probabilities: np.ndarray, level: float) -> np.ndarray:
+        """Whether each class is in its row's set. The likeliest always is."""
+        check_level(level)
+        if self.conformal_scores is not None:
+            least = score_for(self.conformal_scores, level)
+        else:
+            ordered = -np.sort(-probabilities, 1)
+            least = np.take_along_axis(ordered, (ordered.cumsum(1)[:, :-1] < level).sum(1, keepdims=True), 1)
+        return probabilities >= np.minimum(least, probabilities.max(1, keepdims=True))
 
 
 def check_level(level: float) -> None:

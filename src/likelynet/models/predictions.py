@@ -24,6 +24,11 @@ class Predictions:
     Arguments broadcast against the rows. `predictions[rows]` keeps some rows, and `predictions["name"]` one of
     several targets. `distribution` is the same thing as a PyTorch distribution. Where the target has labels, the
     distribution is of their positions in `classes`.
+
+    Examples:
+        >>> predictions = model.predict_distribution(table[:3])
+        >>> predictions.sf(0.5).shape, predictions.sample(10).shape
+        ((3,), (10, 3))
     """
 
     def __init__(self, distribution: Predictive, classes: Sequence[Any] = ()) -> None:
@@ -53,18 +58,22 @@ class Predictions:
 
     @property
     def mean(self) -> np.ndarray:
+        """Of shape (rows,), or (rows, targets) for several. So are the other results."""
         return _array(self.distribution.mean)
 
     @property
     def median(self) -> np.ndarray:
+        """The value that half of the probability lies below."""
         return self.icdf(0.5)
 
     @property
     def variance(self) -> np.ndarray:
+        """The sum of `noise_variance` and `model_variance`."""
         return _array(self.distribution.variance)
 
     @property
     def stddev(self) -> np.ndarray:
+        """The standard deviation."""
         return np.sqrt(self.variance)
 
     @property
@@ -98,29 +107,38 @@ class Predictions:
         return (len(shape) == 2 and shape[0] == len(self) and shape[1] in widths) or None
 
     def log_prob(self, y: Any) -> np.ndarray:
+        """The log-density or log-probability of y, which has a value for each row. It is −inf outside the support."""
         return _array(self.distribution.log_prob(y, as_target=self._is_target(y)))
 
     def cdf(self, y: Any) -> np.ndarray:
+        """The probability of a target of y or less. y is one number, or one for each row."""
         return _array(self.distribution.cdf(y, as_target=self._is_target(y)))
 
     def sf(self, y: Any) -> np.ndarray:
+        """The probability of a target above y. y is one number, or one for each row."""
         return _array(self.distribution.sf(y, as_target=self._is_target(y)))
 
     def icdf(self, q: Any) -> np.ndarray:
+        """The quantile: the smallest value whose `cdf` reaches q."""
         return _array(self.distribution.icdf(q))
 
     def isf(self, q: Any) -> np.ndarray:
+        """The smallest value whose `sf` is at most q."""
         return _array(self.distribution.isf(q))
 
     def interval(self, level: Any = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper ends of the equal-tailed interval that holds the target with probability `level`."""
         lower, upper = self.distribution.interval(level)
         return _array(lower), _array(upper)
 
     def crps(self, y: Any) -> np.ndarray:
+        """The continuous ranked probability score of y, in the target's units. Lower is better."""
         return _array(self.distribution.crps(y, as_target=self._is_target(y)))
 
     def pit(self, y: Any, random_state: Any = None) -> np.ndarray:
+        """Where y falls in each distribution, from 0 to 1. It is uniform if the distributions are right."""
         return _array(self.distribution.pit(y, _generator(random_state), as_target=self._is_target(y)))
 
     def sample(self, shape: Any = (), random_state: Any = None) -> np.ndarray:
+        """Random draws, of shape (*shape, rows)."""
         return _array(self.distribution.sample(shape, _generator(random_state)))

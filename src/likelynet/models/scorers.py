@@ -24,12 +24,22 @@ def unwrapped(estimator: Any, X: Any) -> tuple[Model, Any]:
 
 
 def nll_scorer(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-    """The mean log-likelihood: `GridSearchCV(..., scoring=nll_scorer)`."""
+    """The mean log-likelihood: `GridSearchCV(..., scoring=nll_scorer)`.
+
+    Examples:
+        >>> ln.nll_scorer(model, table, table["food_share"]) > 0
+        True
+    """
     return _mean(estimator, X, y, sample_weight, "log_prob")
 
 
 def crps_scorer(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-    """Minus the mean continuous ranked probability score."""
+    """Minus the mean continuous ranked probability score.
+
+    Examples:
+        >>> ln.crps_scorer(model, table, table["food_share"]) < 0
+        True
+    """
     return -_mean(estimator, X, y, sample_weight, "crps")
 
 

@@ -23,13 +23,16 @@ class Team:
 
     @property
     def leads(self) -> bool:
+        """Whether this process is the first, which writes the files."""
         return self.rank == 0
 
     @property
     def share(self) -> Share:
+        """Which part of a large table this process reads."""
         return Share(self.rank, self.count, self.gather)
 
     def gather(self, own: T) -> list[T]:
+        """Collect one value from each process."""
         if self.count == 1:
             return [own]
         everyones: list[Any] = [None] * self.count

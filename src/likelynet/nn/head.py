@@ -59,6 +59,7 @@ class Head(nn.Linear):
         return self
 
     def distribution(self, features: Tensor, exposure: Any = None, *, trials: Any = None) -> Predictive:
+        """The predictive distribution for these features. `exposure` and `trials` have one value for each row."""
         return self.family.distribution(self(features).movedim(self.dim, -1), exposure, trials=trials)
 
     def extra_repr(self) -> str:

@@ -54,6 +54,10 @@ def nll(
     Raises:
         ValueError: For a target outside the support, a NaN target or a negative weight. On a GPU and under
             `torch.compile` or `torch.func`, where looking would stall or fail, the loss is NaN instead.
+
+    Examples:
+        >>> ln.nll("bernoulli", torch.zeros(4), torch.ones(4))
+        tensor(0.6931)
     """
     family = registry.family(family)
     check_type(raw)
@@ -95,7 +99,12 @@ def _weighted_by_variance(family: Family, raw: Tensor, call: Call, exposure: Any
 
 
 class Loss(nn.Module):
-    """`nll` as a module: `Loss("beta")(raw, target)`. The options are those of `nll`."""
+    """`nll` as a module: `Loss("beta")(raw, target)`. The options are those of `nll`.
+
+    Examples:
+        >>> ln.Loss("categorical", dim=1)(torch.zeros(4, 2, 8, 8), torch.ones(4, 8, 8))
+        tensor(0.6931)
+    """
 
     class_weight: Tensor | None
 

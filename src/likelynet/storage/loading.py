@@ -39,7 +39,13 @@ _MODELS = {"Regressor": Regressor, "Classifier": Classifier, "GLM": GLM}
 
 @plain_torch()
 def load(path: str | os.PathLike[str], *, families: Sequence[Family] = ()) -> Any:
-    """Open a file that `save` wrote, on the CPU. A file holds no code, so pass any `Custom` family that it uses."""
+    """Open a file that `save` wrote, on the CPU. A file holds no code, so pass any `Custom` family that it uses.
+
+    Examples:
+        >>> model.save("households.model")
+        >>> ln.load("households.model").family_.name
+        'beta'
+    """
     file = read_file(path)
     try:
         content = (

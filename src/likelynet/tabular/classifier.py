@@ -25,6 +25,10 @@ class Classifier(ClassModel, NetworkModel):
             categorical, or `order`.
         order: The labels from the lowest to the highest. With it, "auto" means "ordinal".
         monotone: For two classes. The direction is that of the probability of the second of `classes_`.
+
+    Examples:
+        >>> ln.Classifier(preset="fast").fit(table, "area").classes_.size
+        3
     """
 
     def __init__(

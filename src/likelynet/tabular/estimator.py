@@ -134,7 +134,9 @@ class NetworkModel(Model):
                 warn(finding)
         with plain_torch():
             fitted = fit_network(dataset, choice, settings, validation)
-        self.adopt(dataclasses.replace(fitted, held_out=fitted.held_out | {"wild_targets": wild}))
+        self.adopt(
+            dataclasses.replace(fitted.knowing(dataset), held_out=fitted.held_out | {"wild_targets": wild})
+        )
         if settings.team.leads and not fitted.held_out["beats_a_constant"]:
             names = [column.name for column in dataset.schema.having("feature")]
             warn(
@@ -202,7 +204,9 @@ class NetworkModel(Model):
         settings = dataclasses.replace(self._settings(team, progress, None), cell=self.fitted_.cell)
         with plain_torch():
             fitted = fit_network(without_wild_targets(dataset)[0], choice, settings)
-        return clone(self).adopt(dataclasses.replace(fitted, leaderboard=self.fitted_.leaderboard))
+        return clone(self).adopt(
+            dataclasses.replace(fitted.knowing(dataset), leaderboard=self.fitted_.leaderboard)
+        )
 
     def read_features(self, X: Any) -> Any:
         for network in self._fitted.networks:

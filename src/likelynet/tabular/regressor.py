@@ -35,6 +35,10 @@ class Regressor(NumericModel, NetworkModel):
         leaderboard_: Each candidate's held-out score, with its standard error.
         history_: Training and validation NLL by step.
         held_out_: NLL, that of a constant prediction, and the coverage of 90% intervals, on held-out rows.
+
+    Examples:
+        >>> ln.Regressor("beta", preset="fast").fit(table, "food_share").predict(table[:3]).shape
+        (3,)
     """
 
     def __init__(

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from datetime import date
@@ -28,15 +29,19 @@ def check_destination(destination: Path | None) -> None:
         )
 
 
-def write_table(frames: pl.DataFrame | Iterable[pl.DataFrame], destination: Path | None) -> None:
-    """Write one table, piece by piece: as CSV to standard output, or in the format that a file's suffix names."""
+def write_table(frames: pl.DataFrame | Iterable[pl.DataFrame], path: str | os.PathLike[str] | None) -> None:
+    """Write one table, piece by piece: as CSV to standard output, or in the format that a file's suffix names.
+
+    Examples:
+        >>> ln.write_table(model.predict_table(table), "predictions.parquet")
+    """
     pieces = iter([frames] if isinstance(frames, pl.DataFrame) else frames)
-    if destination is None:
+    if path is None:
         sys.stdout.flush()
         _write_delimited(pieces, sys.stdout.buffer, ",")
         sys.stdout.buffer.flush()
         return
-    check_destination(destination)
+    check_destination(destination := Path(path))
     suffix = destination.suffix.lower()
     with replacing(destination) as partial, partial.open("wb") as file:
         if suffix == ".parquet":

@@ -21,7 +21,11 @@ def _chance(share: Any, count: float) -> Any:
 
 
 def pit_histogram(distribution: Any, y: Any = None, ax: Axes | None = None, *, bins: int = 20) -> Figure:
-    """Flat if the distributions are right. A U means that they are too narrow, and a hump too wide."""
+    """Flat if the distributions are right. A U means that they are too narrow, and a hump too wide.
+
+    Examples:
+        >>> figure = ln.plots.pit_histogram(model.predict_distribution(table), table["food_share"])
+    """
     (pit, shares, count), ax = Outcomes.of(distribution, y).pooled, axes(ax)
     ax.hist(pit, bins, range=(0, 1), weights=shares * bins, color=BLUE, alpha=0.75, edgecolor="white")
     ax.axhspan(
@@ -36,7 +40,11 @@ def pit_histogram(distribution: Any, y: Any = None, ax: Axes | None = None, *, b
 
 
 def worm(distribution: Any, y: Any = None, ax: Axes | None = None) -> Figure:
-    """A normal Q–Q plot of the quantile residuals, with its diagonal laid flat (van Buuren and Fredriks, 2001)."""
+    """A normal Q–Q plot of the quantile residuals, with its diagonal laid flat (van Buuren and Fredriks, 2001).
+
+    Examples:
+        >>> figure = ln.plots.worm(model.predict_distribution(table), table["food_share"])
+    """
     (pit, shares, count), ax = Outcomes.of(distribution, y).pooled, axes(ax)
     reach = special.ndtri(1 - 1 / max(count, 4))
     scores = np.linspace(-reach, reach, int(min(count, 150)) + 2)
@@ -50,7 +58,11 @@ def worm(distribution: Any, y: Any = None, ax: Axes | None = None) -> Figure:
 
 
 def coverage(distribution: Any, y: Any = None, ax: Axes | None = None) -> Figure:
-    """The share of targets inside each central interval, against its level."""
+    """The share of targets inside each central interval, against its level.
+
+    Examples:
+        >>> figure = ln.plots.coverage(model.predict_distribution(table), table["food_share"])
+    """
     (pit, shares, count), ax = Outcomes.of(distribution, y).pooled, axes(ax)
     levels = np.linspace(0, 1, 51)
     covered = [shares @ (np.abs(pit - 0.5) <= level / 2) for level in levels]

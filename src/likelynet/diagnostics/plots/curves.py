@@ -14,7 +14,11 @@ def _target(model: Any) -> str:
 
 
 def effect_curve(model: Any, column: str, ax: Axes | None = None, **options: Any) -> Figure:
-    """A `GLM`'s `effect_curve`, which takes the options, with its confidence band. At most four classes are drawn."""
+    """A `GLM`'s `effect_curve`, which takes the options, with its confidence band. At most four classes are drawn.
+
+    Examples:
+        >>> figure = ln.plots.effect_curve(model, "income")
+    """
     table, ax, name = model.effect_curve(column, **options), axes(ax), as_text(column)
     curves = table.groupby("of", sort=False) if "of" in table else [("", table)]
     for (label, own), colour in zip(curves, (BLUE, ORANGE, GREEN, PINK), strict=False):
@@ -33,7 +37,11 @@ def effect_curve(model: Any, column: str, ax: Axes | None = None, **options: Any
 
 
 def centiles(model: Any, column: str, ax: Axes | None = None, **options: Any) -> Figure:
-    """A `GLM`'s `centiles`, which takes the options, as a reference chart."""
+    """A `GLM`'s `centiles`, which takes the options, as a reference chart.
+
+    Examples:
+        >>> figure = ln.plots.centiles(model, "income")
+    """
     table, ax = model.centiles(column, **options), axes(ax)
     for level, values in table.items():
         ax.plot(table.index, values, color=BLUE, linewidth=2 if level == 0.5 else 1)

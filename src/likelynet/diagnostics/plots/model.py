@@ -26,6 +26,9 @@ def leaderboard(model: Any, ax: Axes | None = None) -> Figure:
         ("✓ " if row["chosen"] else "") + row["family"].replace("zero_inflated", "zero-infl.") for row in rows
     ]
     _bars(ax, names, [row["behind"] for row in rows], [row["standard_error"] for row in rows], BLUE)
+    # The best family's bar has no length, so each also gets a dot.
+    colours = [ORANGE if row["chosen"] else BLUE for row in rows]
+    ax.scatter([row["behind"] for row in rows], range(len(rows)), color=colours, zorder=3, clip_on=False)
     ax.set_xlim(left=0)
     return finish(ax, "Families compared", "NLL behind the best", "", legend=False)
 
@@ -41,7 +44,11 @@ def training_curve(model: Any, ax: Axes | None = None) -> Figure:
 
 
 def importance(importances: list[Importance], ax: Axes | None = None) -> Figure:
-    """The first dozen of `permutation_importance`, with one standard error."""
+    """The first dozen of `permutation_importance`, with one standard error.
+
+    Examples:
+        >>> figure = ln.plots.importance(ln.diagnostics.permutation_importance(model, table, table["food_share"]))
+    """
     shown, ax = importances[:_MOST_BARS], axes(ax)
     _bars(
         ax,
@@ -54,7 +61,11 @@ def importance(importances: list[Importance], ax: Axes | None = None) -> Figure:
 
 
 def effect(effect: Effect, ax: Axes | None = None, *, name: str = "target") -> Figure:
-    """A `feature_effect`: the mean, the median and the outer quantiles, or the commonest classes' probabilities."""
+    """A `feature_effect`: the mean, the median and the outer quantiles, or the commonest classes' probabilities.
+
+    Examples:
+        >>> figure = ln.plots.effect(ln.diagnostics.feature_effect(model, table, "income"))
+    """
     ax, is_category = axes(ax), isinstance(effect.values[0], str)
     at, style = (np.arange(len(effect.values)), "o") if is_category else (np.array(effect.values), "-")
     if effect.classes:
@@ -79,13 +90,15 @@ def effect(effect: Effect, ax: Axes | None = None, *, name: str = "target") -> F
             )
         if 0.5 in curves:
             ax.plot(at, curves[0.5], style, color=BLUE, label="median")
-        ax.plot(
-            at,
-            effect.mean.reshape(len(at), -1)[:, 0],
-            "x" if is_category else "--",
-            color=ORANGE,
-            label="mean",
-        )
+        if np.isfinite(effect.mean).any():
+            line = ("x" if is_category else "--") if curves else style
+            ax.plot(
+                at,
+                effect.mean.reshape(len(at), -1)[:, 0],
+                line,
+                color=ORANGE if curves else BLUE,
+                label="mean",
+            )
     if is_category:
         ax.set_xticks(at, [as_text(value, 12) for value in effect.values])
         ax.margins(x=0.15)

@@ -27,7 +27,11 @@ def intervals(
     rows: int = 150,
     name: str = "target",
 ) -> Figure:
-    """Some rows, sorted by their predicted median, each with its interval and its target."""
+    """Some rows, sorted by their predicted median, each with its interval and its target.
+
+    Examples:
+        >>> figure = ln.plots.intervals(model.predict_distribution(table), table["food_share"])
+    """
     outcomes, ax = Outcomes.of(distribution, y).sample(rows), axes(ax)
     _require_one_number(outcomes.predictions)
     median = outcomes.predictions.median
@@ -63,7 +67,11 @@ def density(
     target: float | None = None,
     name: str = "target",
 ) -> Figure:
-    """One row's predictive density. Stems are the probabilities of exact values."""
+    """One row's predictive density. Stems are the probabilities of exact values.
+
+    Examples:
+        >>> figure = ln.plots.density(model.predict_distribution(table), row=0)
+    """
     one, ax = as_predictions(distribution)[row], axes(ax)
     _require_one_number(one)
     domain, (low, high) = one.distribution.law.domain, (end.item() for end in one.interval(0.99))

@@ -22,6 +22,7 @@ from likelynet.families.core.supports import Interval, is_at, next_above
 from likelynet.families.core.units import Units
 from likelynet.families.laws import Law
 from likelynet.families.laws.draws import draw_classes
+from likelynet.families.laws.spectral import weighted
 from likelynet.kernels import loss_and_gradient
 from likelynet.numerics.columns import Columns, Listed, Value
 from likelynet.numerics.elementary import total, where, widen_if
@@ -104,6 +105,22 @@ class InflatedLaw(Law):
         if own is None:
             return None
         return torch.xlogy(self.shares, self.shares / other.shares).sum(-1) + self.shares[..., -1] * own
+
+    @property
+    def has_characteristic(self) -> bool:
+        return self.base.has_characteristic
+
+    def characteristic(self, t: Tensor) -> Tensor:
+        at_points = self._at_points(lambda point: torch.polar(torch.ones_like(t), point * t))
+        return at_points + self.shares[..., -1] * self.base.characteristic(t)
+
+    def distance(self, x: Tensor) -> Tensor:
+        return self._at_points(lambda point: (x - point).abs()) + self.shares[..., -1] * self.base.distance(x)
+
+    def bumps(self) -> Tensor:
+        masses = self.shares[..., :-1]
+        points = torch.stack([masses, masses.new_tensor(self.points).expand_as(masses), 0 * masses], -1)
+        return torch.cat([points, weighted(self.base.bumps(), self.shares[..., -1])], -2)
 
     def sketch(self) -> tuple[Tensor, Tensor]:
         return self.base.sketch()

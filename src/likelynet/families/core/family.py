@@ -103,6 +103,7 @@ class Family(Fittable):
 
     @property
     def takes_exposure(self) -> bool:
+        """Whether an exposure can multiply its mean."""
         return bool(self.log_mean_outputs)
 
     @property
@@ -118,9 +119,11 @@ class Family(Fittable):
         return "too wide to trace" not in self.quirks
 
     def fits_width(self, n_outputs: int) -> bool:
+        """Whether it can have this many raw outputs."""
         return n_outputs == self.n_outputs
 
     def resized(self, n_outputs: int) -> Self:
+        """The family with this many raw outputs, where that number can vary."""
         if not self.fits_width(n_outputs):
             raise ValueError(f"{self.name} has {self.n_outputs} raw outputs, not n_outputs={n_outputs}")
         return self
@@ -136,16 +139,23 @@ class Family(Fittable):
 
     @property
     def activation(self) -> str:
+        """In words: which activation turns each raw output into which parameter."""
         return ", ".join(f"{output.activation} → {output.name}" for output in self.outputs)
 
     def parameters(self, raw: Tensor) -> dict[str, Tensor]:
+        """The parameters by name, from raw outputs of shape (..., n_outputs)."""
         return {
             output.name: output.activate(own)
             for output, own in zip(self.outputs, raw.unbind(-1), strict=True)
         }
 
     def to_raw(self, **parameters: Any) -> Tensor:
-        """The raw outputs that give these parameters. Plain numbers give float64."""
+        """The raw outputs that give these parameters. Plain numbers give float64.
+
+        Examples:
+            >>> ln.family("poisson").to_raw(rate=1.0)
+            tensor([0.], dtype=torch.float64)
+        """
         given = [value for value in parameters.values() if torch.is_tensor(value)]
         device = given[0].device if given else None
         values = {k: torch.as_tensor(v, dtype=torch.float64, device=device) for k, v in parameters.items()}
@@ -171,6 +181,10 @@ class Family(Fittable):
         """The predictive distribution for raw outputs of shape (..., n_outputs).
 
         With `members=True`, `raw` is (..., members, n_outputs), and this is the members' equal-weight mixture.
+
+        Examples:
+            >>> ln.family("poisson").distribution(torch.zeros(2, 1)).mean
+            tensor([1., 1.])
         """
         return Predictive(self, raw, exposure=exposure, trials=trials, members=members)
 
@@ -179,12 +193,15 @@ class Family(Fittable):
         return self.joint_law(in_double(raw)).with_trials(trials).sample(generator)
 
     def accepts(self, raw: Columns, target: Columns) -> Value:
+        """Whether a row's target is one that the family is defined for."""
         return self.support.contains(raw, target)
 
     def placeholder(self, columns: int) -> float:
+        """An accepted value, to stand in for the target of a row that is left out."""
         return self.support.placeholder(columns)
 
     def check(self, width: int, target: Tensor, weight: Tensor | None, mask: Tensor | None) -> None:
+        """Raise an error that says why, if the family cannot take this data."""
         check_data(self, width, target, weight, mask)
 
 

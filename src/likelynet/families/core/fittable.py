@@ -43,10 +43,12 @@ class Fittable:
     first_output_is_mean = False  # once activated
 
     def has(self, quirk: Quirk) -> bool:
+        """Whether it has this quirk."""
         return quirk in self.quirks
 
     @property
     def n_outputs(self) -> int:
+        """The number of raw outputs for each row."""
         return len(self.outputs)
 
     @property
@@ -64,6 +66,7 @@ class Fittable:
         )
 
     def has_unit(self, *units: str) -> bool:
+        """Whether some parameter follows the target's units in one of these ways."""
         return any(output.unit in units for output in self.outputs)
 
     def natural_units(self, target: Tensor, weight: Tensor) -> Units:

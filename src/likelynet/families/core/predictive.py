@@ -93,6 +93,7 @@ class Predictive(Distribution):
 
     @property
     def parameters(self) -> dict[str, Tensor]:
+        """The family's parameters by name, each with one value for each row."""
         return {name: self._result(v) for name, v in self.family.parameters(in_double(self.raw)).items()}
 
     @property
@@ -109,6 +110,7 @@ class Predictive(Distribution):
 
     @property
     def median(self) -> Tensor:
+        """The value that half of the probability lies below."""
         return self.icdf(0.5)
 
     @property

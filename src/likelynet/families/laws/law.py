@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from likelynet.families.core.supports import Interval
-from likelynet.families.laws import integrals, inversion
+from likelynet.families.laws import integrals, inversion, spectral
 from likelynet.families.laws.rows import Line
 
 
@@ -60,7 +60,25 @@ class Law:
         return inversion.invert(self, q, upper)
 
     def _crps(self, x: Tensor) -> Tensor:
-        return integrals.crps(self, x)
+        return spectral.crps(self, x) if self.has_characteristic else integrals.crps(self, x)
+
+    @property
+    def has_characteristic(self) -> bool:
+        """Whether it gives the next two, from which a CRPS takes the same short time however wide the law is."""
+        return False
+
+    def characteristic(self, t: Tensor) -> Tensor:
+        """The mean of exp(i t X)."""
+        raise NotImplementedError
+
+    def distance(self, x: Tensor) -> Tensor:
+        """The mean of |X − x|."""
+        raise NotImplementedError
+
+    def bumps(self) -> Tensor:
+        """(..., parts, 3): the weight, mean and variance of each part that it is a mixture of."""
+        mean, variance = torch.broadcast_tensors(self.mean(), self.variance())
+        return torch.stack([torch.ones_like(mean), mean, variance], -1).unsqueeze(-2)
 
     def mean(self) -> Tensor:
         return integrals.moments(self)[0]
@@ -165,7 +183,8 @@ class Law:
         return type(self)(**changed)
 
     def _fields(self) -> list[tuple[str, Any]]:
-        return [(name, getattr(self, name)) for name in type(self).__match_args__]
+        names: tuple[str, ...] = type(self).__match_args__
+        return [(name, getattr(self, name)) for name in names]
 
     def _parts(self) -> list[tuple[Tensor, int]]:
         found: list[tuple[Tensor, int]] = []
@@ -264,6 +283,19 @@ class MixtureLaw(Law):
         return [
             own for each in self.components.landmarks(q.unsqueeze(-1), upper, True) for own in each.unbind(-1)
         ]
+
+    @property
+    def has_characteristic(self) -> bool:
+        return self.components.has_characteristic
+
+    def characteristic(self, t: Tensor) -> Tensor:
+        return (self.weights * self.components.characteristic(t.unsqueeze(-1))).sum(-1)
+
+    def distance(self, x: Tensor) -> Tensor:
+        return self.average(self.components.distance(x.unsqueeze(-1)))
+
+    def bumps(self) -> Tensor:
+        return spectral.weighted(self.components.bumps(), self.weights).flatten(-3, -2)
 
     def flattened(self) -> MixtureLaw:
         """A mixture of mixtures as one mixture."""

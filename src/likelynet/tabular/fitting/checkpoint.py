@@ -46,6 +46,7 @@ class Checkpoint:
             self.resumed_at = trainer.step
 
     def save_if_due(self, trainer: Trainer) -> None:
+        """Write the state, if enough time has passed since the last save."""
         if not trainer.team.leads or time.monotonic() - self._saved < self.seconds:
             return
         (contender,) = trainer.contenders

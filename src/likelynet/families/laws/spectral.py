@@ -1,0 +1,66 @@
+"""CRPS from a characteristic function φ, for laws whose tails are too slow to add up.
+
+CRPS = E|X − x| − ½ E|X − X′|, and ½ E|X − X′| = ∫ (1 − |φ(t)|²) / (π t²) dt over t > 0.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from likelynet.families.laws.rows import by_rows
+
+if TYPE_CHECKING:
+    from likelynet.families.laws.law import Law
+
+_NODES = 640  # evenly spaced in ln t; enough to follow the ripple of parts that lie 50 deviations apart
+
+
+def weighted(bumps: Tensor, share: Tensor) -> Tensor:
+    weight, mean, variance = bumps.unbind(-1)
+    return torch.stack(torch.broadcast_tensors(weight * share.unsqueeze(-1), mean, variance), -1)
+
+
+def crps(law: Law, x: Tensor) -> Tensor:
+    return by_rows(
+        "a numerical CRPS",
+        lambda rows, x: (rows.distance(x) - _half_gap(rows)).clamp(min=0),
+        law,
+        x,
+        chunk=32,
+    )
+
+
+def _half_gap(law: Law) -> Tensor:
+    """That of a mixture of normals with the same parts has a closed form, so only the difference is integrated."""
+    weight, mean, variance = law.bumps().unbind(-1)
+    gaps, spreads = (
+        mean[:, None] - mean[..., None],
+        (2 * (variance[:, None] + variance[..., None])).sqrt() + 1e-300,
+    )
+    between = gaps * torch.erf(gaps / spreads) + spreads * torch.exp(-(gaps / spreads).square()) / math.sqrt(
+        math.pi
+    )
+    of_normals = torch.einsum("ri,rij,rj->r", weight, between, weight) / 2
+    scale = law.variance().sqrt().clamp(min=1e-100)
+    low, high = 1e-4 / scale, 1e6 / scale
+    if law.domain.discrete:
+        low, high = 1e-4 / scale.clamp(min=1), 1e3 / scale.clamp(max=1)
+    step = (high / low).log() / (_NODES - 1)
+    t = low * torch.exp(step * torch.arange(_NODES).unsqueeze(-1))
+    # For whole numbers the integral is over an angle from 0 to π, and this change of variable gives it the same form.
+    own = (
+        torch.view_as_real(law.characteristic(2 * torch.atan(t / 2) if law.domain.discrete else t))
+        .square()
+        .sum(-1)
+    )
+    sizes, angles = (
+        weight * torch.exp(-0.5 * (variance * t.unsqueeze(-1).square()).clamp(max=200)),
+        mean * t.unsqueeze(-1),
+    )
+    heights = ((sizes * angles.cos()).sum(-1).square() + (sizes * angles.sin()).sum(-1).square() - own) / t
+    # Past the last node, the heights fall as 1 / t.
+    return of_normals + step * (heights.sum(0) + heights[-1] / step.expm1()) / math.pi
