@@ -25,7 +25,7 @@ def test_scores_of_numbers_match_scipy_and_scikit_learn():
         ln.evaluate(model, table, y, weight, level=0.8),
         stats.norm(model.predict(table), model.predict_distribution(table).stddev),
     )
-    lower, upper = theirs.interval(0.8)
+    lower, upper = model.predict_interval(table, level=0.8).T  # wider, by the coefficients' uncertainty
     pinball = [
         metrics.mean_pinball_loss(y, theirs.ppf(q), alpha=q, sample_weight=weight)
         for q in (0.05, 0.25, 0.5, 0.75, 0.95)

@@ -106,8 +106,8 @@ def test_the_autoencoder_invents_images_with_exact_zeros_and_ones():
     result = example("digits_vae")
     assert result.error < 0.7 * (result.test - result.train.mean(0)).abs().mean()
     for value in (0, 1):
-        assert (result.invented == value).float().mean() == pytest.approx(
-            (result.test == value).float().mean(), abs=0.03
+        assert (result.invented == value).float().mean().item() == pytest.approx(
+            (result.test == value).float().mean().item(), abs=0.03
         )
 
 

@@ -355,17 +355,31 @@ def test_parameters_mean_what_the_docstring_says_they_do_in_scipy(row):
         np.testing.assert_allclose(ours.entropy(), theirs.entropy(), rtol=1e-6)
 
 
-@pytest.mark.parametrize("log_mean", [-4.0, 1.0, 6.0, 12.0])
-@over_families(
-    lambda family: (
-        family.name.endswith(("poisson", "negative_binomial", "tweedie")) and family.name != "com_poisson"
-    )
-)
-def test_a_crps_from_the_characteristic_function_is_that_from_the_tails(row, log_mean):
-    raw = row.typical + 0.3 * torch.randn(3, 4, len(row.typical), generator=torch.Generator().manual_seed(0))
-    raw[..., 0] += log_mean - row.typical[0]
-    distribution = row.family.distribution(raw, members=True)
+@pytest.mark.parametrize("log_size", [-4.0, 1.0, 6.0, 10.0])
+@over_families(lambda family: family.name.endswith(("poisson", "binomial", "tweedie")))
+def test_the_crps_of_an_ensemble_of_counts_is_right_at_any_size(row, log_size):
+    noise = torch.randn(3, 4, len(row.typical), generator=torch.Generator().manual_seed(0))
+    raw, trials = row.typical.double() + 0.3 * noise, None
+    if row.family.log_mean_outputs:
+        raw[..., 0] += log_size - row.typical[0]
+    else:
+        trials = torch.full((3, 1), 2 + round(math.exp(log_size)))
+    distribution = row.family.distribution(raw, members=True, trials=trials)
     value = distribution.icdf(torch.tensor([0.01, 0.5, 0.999]))
-    torch.testing.assert_close(
-        distribution.crps(value), integrals.crps(distribution.law, value), rtol=1e-4, atol=1e-9
-    )
+    if row.family.name == "tweedie":
+        want = integrals.crps(distribution.law, value)
+    else:
+        k = torch.arange(distribution.icdf(1 - 1e-6).max() + 1, dtype=torch.float64).unsqueeze(-1)
+        k = k.expand(-1, 3)
+        want = (distribution.log_prob(k).exp().cumsum(0) - (k >= value).double()).square().sum(0)
+    torch.testing.assert_close(distribution.crps(value), want, rtol=1e-4, atol=1e-9)
+
+
+def test_a_list_of_as_many_outcomes_as_rows_is_not_taken_for_a_column_of_targets():
+    logits = torch.randn(3, 3, generator=torch.Generator().manual_seed(0))
+    distribution = ln.family("categorical").distribution(logits)
+    outcomes = distribution.enumerate_support(expand=False)
+    with pytest.raises(ValueError, match="as_target=False"):
+        distribution.log_prob(outcomes)
+    torch.testing.assert_close(distribution.log_prob(outcomes, as_target=False), logits.log_softmax(1).T)
+    torch.testing.assert_close(distribution.log_prob(outcomes, as_target=True), logits.log_softmax(1).diag())

@@ -21,8 +21,8 @@ def surprises(
     """Each row's surprise, with the oddest first. The arguments are those of `evaluate`; `keep` copies columns.
 
     Returns:
-        `row` is its place in X, `actual` its target, and `predicted` the median or the likeliest class. `chance` is
-        the probability of a target at least as far out, on either side; for a class, it is that class's probability.
+        `row` is its place in X, `actual` its target, and `predicted` what `predict` gives. `chance` is the
+        probability of a target at least as far out, on either side; for a class, it is that class's probability.
         `surprise` is −ln chance.
 
     Examples:
@@ -68,6 +68,6 @@ def _judged(fitted: Fitted, dataset: Dataset) -> dict[str, Any]:
     chance = np.minimum(2 * np.minimum(predictions.cdf(high), at_least), 1)
     return {
         "actual": np.where(np.isfinite(low), low, high),
-        "predicted": predictions.median,
+        "predicted": predictions.mean,
         "chance": chance,
     }

@@ -12,7 +12,7 @@ from likelynet.families.binomial import BinomialLaw, TrialsLaw, binomial_loss, p
 from likelynet.families.core.family import Derivation
 from likelynet.families.core.quirks import quirks_of
 from likelynet.families.core.supports import TRIALS
-from likelynet.families.laws import Law
+from likelynet.families.laws import Law, SteppedLaw
 from likelynet.families.laws.rows import by_rows
 from likelynet.families.laws.sums import sum_of_terms
 from likelynet.numerics.columns import Columns, Value
@@ -21,7 +21,7 @@ from likelynet.numerics.special import SHARP, log_ratio
 
 
 @dataclass(frozen=True, eq=False)
-class BetaBinomialLaw(TrialsLaw):
+class BetaBinomialLaw(TrialsLaw, SteppedLaw):
     probability: BetaLaw
 
     def mean(self) -> Tensor:
@@ -34,17 +34,19 @@ class BetaBinomialLaw(TrialsLaw):
             * (self.probability.alpha + self.probability.beta + self.trials)
         )
 
-    def _log_term(self, k: Tensor) -> Tensor:
+    def log_term(self, k: Tensor) -> Tensor:
         alpha, beta, n = self.probability.alpha, self.probability.beta, self.trials
         return _log_multiset(alpha, k) + _log_multiset(beta, n - k) - _log_multiset(alpha + beta, n)
+
+    def ratio(self, k: Tensor) -> Tensor:
+        alpha, beta, failures = self.probability.alpha, self.probability.beta, self.trials - k
+        return failures * (k + alpha) / ((k + 1) * ((failures - 1).clamp(min=0) + beta))
 
     def _summed_tail(self, x: Tensor, upper: bool) -> Tensor:
         # Sum the side that lacks the mean, so that the terms peak only at its ends.
         x = torch.minimum(x, self.trials - 1).clamp(min=0)
         above = x >= self.mean()
-        side = sum_of_terms(
-            self._log_term, torch.where(above, x + 1, 0.0), torch.where(above, self.trials, x)
-        )
+        side = sum_of_terms(self.log_term, torch.where(above, x + 1, 0.0), torch.where(above, self.trials, x))
         return torch.where(above == upper, side, 1 - side).clamp(0, 1)
 
     def _tail_below_trials(self, x: Tensor, upper: bool) -> Tensor:

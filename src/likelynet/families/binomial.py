@@ -71,6 +71,8 @@ class TrialsLaw(Law):
 class BinomialLaw(TrialsLaw):
     logit: Tensor
 
+    has_characteristic = True
+
     def mode(self) -> Tensor:
         return ((self.trials + 1) * self.logit.sigmoid()).floor().minimum(self.trials)
 
@@ -84,6 +86,15 @@ class BinomialLaw(TrialsLaw):
 
     def variance(self) -> Tensor:
         return self.mean() * (-self.logit).sigmoid()
+
+    def characteristic(self, t: Tensor) -> Tensor:
+        (p, q), fall = sigmoids(self.logit), 2 * (t / 2).sin().square()
+        size = torch.exp(0.5 * torch.special.xlog1py(self.trials, (-2 * p * q * fall).clamp(min=-1)))
+        return torch.polar(size, self.trials * torch.atan2(p * t.sin(), 1 - p * fall))
+
+    def distance(self, x: Tensor) -> Tensor:
+        one_fewer = BinomialLaw((self.trials - 1).clamp(min=0), self.logit)
+        return x * (2 * self.tail(x, False) - 1) - self.mean() * (2 * one_fewer.tail(x - 1, False) - 1)
 
     def _tail_below_trials(self, x: Tensor, upper: bool) -> Tensor:
         return regularised_beta((self.trials - x).clamp(min=1), x + 1, *sigmoids(-self.logit), upper)

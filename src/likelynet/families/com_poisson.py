@@ -13,7 +13,7 @@ from likelynet.families.core.family import Derivation, Family
 from likelynet.families.core.outputs import Output
 from likelynet.families.core.quirks import quirks_of
 from likelynet.families.core.supports import COUNT
-from likelynet.families.laws import Law
+from likelynet.families.laws import Law, SteppedLaw
 from likelynet.families.laws.rows import by_rows
 from likelynet.families.laws.sums import sum_of_terms
 from likelynet.families.poisson import log_mean_count
@@ -74,7 +74,7 @@ def _bounded(raw: Columns) -> tuple[Value, Value]:
 
 
 @dataclass(frozen=True, eq=False)
-class ComPoissonLaw(Law):
+class ComPoissonLaw(SteppedLaw):
     mean_: Tensor
     regularity: Tensor
     centre: Tensor
@@ -90,9 +90,12 @@ class ComPoissonLaw(Law):
     def variance(self) -> Tensor:
         return self.variance_
 
-    def _log_term(self, k: Tensor) -> Tensor:
+    def log_term(self, k: Tensor) -> Tensor:
         loss = _poisson_loss(k, k - self.centre, self.centre)
         return self.tilt * (k - self.mean_) - self.regularity * loss - self.log_normaliser
+
+    def ratio(self, k: Tensor) -> Tensor:
+        return torch.exp(self.tilt + self.regularity * (self.centre / (k + 1)).log())
 
     def _summed_tail(self, x: Tensor, upper: bool) -> Tensor:
         above, reach = x >= self.mean_.floor(), (12 + 9 * self.variance_.sqrt()).floor()
@@ -100,7 +103,7 @@ class ComPoissonLaw(Law):
             torch.where(above, x + 1, (x - reach).clamp(min=0)),
             torch.where(above, x + 1 + reach, x),
         )
-        side = sum_of_terms(self._log_term, first, last)
+        side = sum_of_terms(self.log_term, first, last)
         return torch.where(above == upper, side, 1 - side).clamp(0, 1)
 
     def _tail(self, x: Tensor, upper: bool) -> Tensor:

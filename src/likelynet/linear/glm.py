@@ -54,7 +54,9 @@ class GLM(NumericModel, ClassModel):
         family: A family, or "auto" to compare those that suit the target by their BIC.
         exposure: The column that multiplies the mean.
         information: Where standard errors come from: "observed", "expected" (as in R's betareg) or "robust".
-        categorical, drop, bounds: As for `Regressor`.
+        categorical: Columns of numbers to read as labels.
+        drop: Columns to ignore.
+        bounds: The lowest and highest value that the target can take, as for `Regressor`.
         order: For "ordinal", the labels from the lowest to the highest.
 
     Attributes:
@@ -114,8 +116,11 @@ class GLM(NumericModel, ClassModel):
         Args:
             table: A data frame, the path of a file, or what `open_table` returns.
             y: If given, it takes the place of the formula's target.
-            sample_weight, event, trials: As for `Regressor`: a column's name, or a value for each row.
-            groups: Given in the same way. Standard errors are then clustered by these groups.
+            sample_weight: How many rows each row stands for. This and the next three are each a column's name,
+                or a value for each row.
+            groups: Standard errors are clustered by these groups.
+            event: 1 where the target was seen, and 0 where it is only known to be larger.
+            trials: The number of trials, where the target counts successes.
         """
         if self.information not in ("observed", "expected", "robust"):
             raise ValueError(

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from likelynet.kernels import can_inspect
+
 if TYPE_CHECKING:
     from likelynet.families.core.predictive import Predictive
 
@@ -26,8 +28,22 @@ def read(distribution: Predictive, value: Tensor, as_target: bool | None) -> tup
         if support.has_classes and not (are_probabilities or is_target):
             width = 1
     if value.shape == (*rows, 1):
+        if as_target is None and _lists_the_outcomes(distribution, value):
+            raise ValueError(
+                f"value has shape {tuple(value.shape)}, which could be one target for each row, or every outcome "
+                "for all rows; pass as_target=True for the first, or as_target=False for the second"
+            )
         return value.squeeze(-1), False  # a column of n targets is n values, and not an n × n table
     return value, value.shape[-1] == width > 1
+
+
+def _lists_the_outcomes(distribution: Predictive, value: Tensor) -> bool:
+    """Whether it is what `enumerate_support(expand=False)` gives, where there are as many rows as outcomes."""
+    if value.numel() != len(value) or not can_inspect(value):
+        return False
+    counts_up = torch.equal(value.flatten().long(), torch.arange(len(value), device=value.device))
+    outcomes = distribution.joint_law.outcomes() if counts_up else None
+    return outcomes is not None and len(outcomes) == len(value)
 
 
 def as_rows(distribution: Predictive, value: Tensor, as_target: bool | None) -> Tensor:

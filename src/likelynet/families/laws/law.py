@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from likelynet.families.core.supports import Interval
-from likelynet.families.laws import integrals, inversion, spectral
+from likelynet.families.laws import integrals, inversion, spectral, stepwise
 from likelynet.families.laws.rows import Line
 
 
@@ -216,6 +216,22 @@ class Law:
 
 
 @dataclass(frozen=True, eq=False)
+class SteppedLaw(Law):
+    """A law of counts that has a formula for its probabilities, but none for its tails."""
+
+    def log_term(self, k: Tensor) -> Tensor:
+        """ln P(k), smooth between whole numbers."""
+        raise NotImplementedError
+
+    def ratio(self, k: Tensor) -> Tensor:
+        """P(k + 1) / P(k)."""
+        raise NotImplementedError
+
+    def _crps(self, x: Tensor) -> Tensor:
+        return MixtureLaw(self.map(lambda tensor, _: tensor.unsqueeze(-1)), x.new_ones(1))._crps(x)
+
+
+@dataclass(frozen=True, eq=False)
 class MixtureLaw(Law):
     """A weighted mixture along the last axis of `components` and `weights`."""
 
@@ -310,6 +326,8 @@ class MixtureLaw(Law):
 
     def _crps(self, x: Tensor) -> Tensor:
         flat = self.flattened()
+        if isinstance(flat.components, SteppedLaw):
+            return stepwise.crps(flat, x)
         if type(flat.components)._crps is Law._crps or self.domain.discrete:
             return super()._crps(x)
         return integrals.mixture_crps(flat, x)
