@@ -27,21 +27,38 @@ def model():
     return ln.Regressor("normal", "fast").fit(X, Y)
 
 
-def test_contributions_are_close_to_exact_shapley_values(model):
-    background, parts = X[100:164], model.explain(X[:4], background=X[100:164])
-    subsets = list(itertools.product([False, True], repeat=8))
-    for row in range(4):
-        mixed = [background.assign(**X.iloc[row][list(subset)].to_dict()) for subset in subsets]
-        worth = dict(zip(subsets, model.predict(pd.concat(mixed)).reshape(256, -1).mean(1), strict=True))
-        exact = [
-            sum(
-                (worth[(*own[:k], True, *own[k + 1 :])] - worth[own]) / (8 * math.comb(7, sum(own)))
-                for own in subsets
-                if not own[k]
-            )
-            for k in range(8)
-        ]
-        np.testing.assert_allclose(parts.values[row], exact, atol=0.02 * model.predict(X).std())
+def shapley_by_definition(predict, row, background):
+    columns = len(row)
+    subsets = list(itertools.product([False, True], repeat=columns))
+    mixed = pd.concat([background.assign(**row[list(subset)].to_dict()) for subset in subsets])
+    worth = dict(zip(subsets, predict(mixed).reshape(len(subsets), -1).mean(1), strict=True))
+    return [
+        sum(
+            (worth[(*own[:k], True, *own[k + 1 :])] - worth[own])
+            / (columns * math.comb(columns - 1, sum(own)))
+            for own in subsets
+            if not own[k]
+        )
+        for k in range(columns)
+    ]
+
+
+def test_contributions_of_eight_columns_are_exact(model):
+    parts = model.explain(X[:2], background=X[100:164])
+    for row in range(2):
+        exact = shapley_by_definition(model.predict, X.iloc[row], X[100:164])
+        np.testing.assert_allclose(parts.values[row], exact, atol=1e-5)
+
+
+def test_contributions_of_more_columns_are_close_to_exact():
+    wide = X.assign(h=X.a.to_numpy()[::-1])
+    model = ln.GLM("y ~ a * b * c + d * e * f * h + g + kind", "normal")
+    model.fit(wide.assign(y=Y + wide.a * wide.b * wide.c + wide.d * wide.e * wide.f * wide.h))
+    parts = model.explain(wide[:2], background=wide[100:132])
+    for row in range(2):
+        exact = shapley_by_definition(model.predict, wide.iloc[row], wide[100:132])
+        three_standard_errors = 0.03 * model.predict(wide).std()
+        np.testing.assert_allclose(parts.values[row], exact, atol=three_standard_errors)
 
 
 def test_contributions_add_up_after_loading_too(model, tmp_path):

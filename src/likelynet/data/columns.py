@@ -102,7 +102,8 @@ def read_values(cells: pl.Series, column: Column, table: Table) -> tuple[Column,
         column, values = _from_text(cells, column, table)
         kind = column.kind
     if kind in ("number", "duration"):
-        values = values.fill_nan(None)
+        if values.is_nan().any():  # asking is quicker than filling
+            values = values.fill_nan(None)
         if codes:
             values = values.set(values.is_in(missing_numbers(codes).tolist()).fill_null(False), None)
         if column.role != "target" and (infinite := values.is_infinite()).any():  # a bound may be infinite

@@ -38,7 +38,7 @@ from likelynet.linear.summary import RatioTest, Summary
 from likelynet.models import choice
 from likelynet.models.fitted import check_level
 from likelynet.models.model import ClassModel, NumericModel
-from likelynet.models.settings import Progress, plain_torch
+from likelynet.models.settings import Progress, one_blas_thread, plain_torch
 from likelynet.models.team import Team
 
 _MOST_SAVED_EFFECTS = 200  # each takes two passes over the training rows
@@ -210,7 +210,7 @@ class GLM(NumericModel, ClassModel):
         self, dataset: Dataset, families: list[Family], left: Terms, parts: list[Terms], clusters: Any
     ) -> Self:
         # A trial step may overflow, and is then shortened.
-        with plain_torch(), np.errstate(all="ignore"):
+        with plain_torch(), one_blas_thread(), np.errstate(all="ignore"):
             fitter = Fitter(dataset, left, parts, self.information, clusters)
             fitted = (
                 comparison.best_of(fitter, families)

@@ -1,5 +1,6 @@
 """Maximum likelihood for predictors that are linear in their coefficients, by Newton's method."""
 
+import contextlib
 import functools
 import itertools
 import math
@@ -172,7 +173,12 @@ class Problem:
 def inverse_root(hessian: np.ndarray) -> tuple[np.ndarray, bool]:
     """R such that R Rᵀ is the inverse, with any downward curvature turned upwards; and whether there was none."""
     size = np.maximum(np.sqrt(abs(hessian.diagonal())), 1e-150)[:, None]
-    values, vectors = np.linalg.eigh(hessian / size / size.T)
+    scaled = hessian / size / size.T
+    with contextlib.suppress(np.linalg.LinAlgError):
+        root = np.linalg.inv(np.linalg.cholesky(scaled)).T
+        if np.vdot(root, root) < 1e12:  # no eigenvalue is then near 0, so their slower search is not needed
+            return root / size, True
+    values, vectors = np.linalg.eigh(scaled)
     return vectors / size / np.sqrt(np.maximum(abs(values), 1e-14)), bool(values[0] > 1e-13)
 
 

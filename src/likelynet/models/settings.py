@@ -1,11 +1,13 @@
 """What a fit takes from its caller, and the PyTorch settings that it does not."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from sklearn.utils import check_random_state
+from threadpoolctl import ThreadpoolController
 
 Progress = Callable[[str, float], None]
 """It is told the name of the stage and the share of that stage that is done."""
@@ -30,3 +32,13 @@ def plain_torch() -> Iterator[None]:
             stack.callback(torch.set_default_dtype, dtype)
             torch.set_default_dtype(torch.float32)
         yield
+
+
+def one_blas_thread() -> contextlib.AbstractContextManager[object]:
+    """NumPy's threads and PyTorch's both spin while idle, so work that alternates between them is slower with both."""
+    return _thread_pools().limit(limits=1, user_api="blas")  # type: ignore[no-any-return]
+
+
+@functools.cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()

@@ -1,8 +1,8 @@
 """Shapley values: how much each column moves one row's prediction away from that of an ordinary row."""
 
-import itertools
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,10 @@ from likelynet.data.dataset import Dataset, Features
 from likelynet.numerics.samples import evenly
 
 BACKGROUND_ROWS = 64  # a power of two, at which Sobol points cover every pair of columns evenly
-_MOST_EXACT = 4  # columns; up to here, all subsets of them cost about as much as sampling does
+_MOST_EXACT = 8  # columns; up to here, all subsets of them cost about as much as sampling a rough model does
+# Rounds of random orders go on until no contribution's standard error is above this share of the predictions' spread.
+# So small an error cannot be seen in a plot. The last round stops a very rough model from taking for ever.
+_TOLERANCE, _MOST_ROUNDS = 0.01, 16
 _CELLS_AT_A_TIME = 2**21
 
 Answer = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -58,50 +61,97 @@ def ordinary_rows(dataset: Dataset) -> np.ndarray:
     cells, weight = cells_of(dataset.features.take(rows)), dataset.weight[rows]
     if not cells.shape[1]:
         return np.zeros((1, 0))
-    levels = SobolEngine(cells.shape[1], scramble=True, seed=0).draw(BACKGROUND_ROWS).numpy()
-    order = np.argsort(cells, 0, kind="stable")
-    shares = np.cumsum(weight[order], 0) / weight.sum()
-    middles = (np.floor(levels * BACKGROUND_ROWS) + 0.5) / BACKGROUND_ROWS
-    places = np.column_stack(
-        [own.searchsorted(level) for own, level in zip(shares.T, middles.T, strict=True)]
-    )
-    return np.take_along_axis(cells, np.take_along_axis(order, places, 0), 0)
+    columns = np.ascontiguousarray(cells.T)
+    order = columns.argsort()
+    shares = weight[order].cumsum(1) / weight.sum()
+    places = [own.searchsorted(level) for own, level in zip(shares, _levels(len(columns)), strict=True)]
+    return np.take_along_axis(columns, np.take_along_axis(order, np.array(places), 1), 1).T.copy()
 
 
-def _orders(columns: int, background: int) -> np.ndarray:
-    """(background rows, orders, columns): when each column is switched from the background's value to the row's.
-
-    Each order comes with its reverse, which makes the result exact for every interaction of two columns.
-    """
-    if columns <= _MOST_EXACT:
-        return np.tile(list(itertools.permutations(range(columns))), (background, 1, 1))
-    pairs = math.ceil(BACKGROUND_ROWS / background)
-    draws = SobolEngine(columns, scramble=True, seed=1).draw(background * pairs).numpy()
-    ranks = draws.argsort(1).argsort(1).reshape(background, pairs, columns)
-    return np.concatenate([ranks, columns - 1 - ranks], 1)
+@functools.lru_cache(16)
+def _levels(columns: int) -> np.ndarray:
+    """(columns, background rows): which quantile of each column each ordinary row has."""
+    points = SobolEngine(columns, scramble=True, seed=0).draw(BACKGROUND_ROWS).numpy().T
+    return (np.floor(points * BACKGROUND_ROWS) + 0.5) / BACKGROUND_ROWS
 
 
 def shapley_values(
     answer: Answer, cells: np.ndarray, background: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The contributions and the base values. Along each order they add up exactly, and so does their average."""
-    rows, columns = cells.shape
-    ranks = _orders(columns, len(background))
-    # Orders share their steps, and always their two ends, so each different step is predicted once.
-    switched = ranks[:, :, None] < np.arange(columns + 1)[:, None]
-    sources = np.where(switched.all(-1), 0, np.arange(len(background))[:, None, None])
-    keys = np.column_stack([sources.ravel(), np.packbits(switched, -1).reshape(sources.size, -1)])
-    _, first, place = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-    masks, starts = switched.reshape(sources.size, columns)[first], sources.ravel()[first]
-    place, size = place.reshape(sources.shape), max(_CELLS_AT_A_TIME // max(columns, 64), 1)
-    values, base = np.empty((rows, columns)), np.empty(rows)
-    for start in range(0, rows, step := max(size // len(masks), 1)):
-        own = np.arange(start, min(start + step, rows))
-        found = []
-        for jobs in np.array_split(np.arange(len(own) * len(masks)), math.ceil(len(own) * len(masks) / size)):
-            row, k = own[jobs // len(masks)], jobs % len(masks)
-            found.append(answer(np.where(masks[k], cells[row], background[starts[k]]), row))
-        path = np.concatenate(found).reshape(len(own), -1)[:, place]
-        values[own] = np.take_along_axis(np.diff(path), ranks[None], -1).mean((1, 2))
-        base[own] = path[..., 0].mean((1, 2))
-    return values, base
+    """The contributions and the base values. Sampled or not, they add up exactly to the prediction."""
+    game, rows = _Game(answer, cells, background), np.arange(len(cells))
+    if cells.shape[1] <= _MOST_EXACT:
+        return game.over_all_subsets(rows)
+    pieces = np.array_split(rows, min(len(rows), cells.size * len(background) // _CELLS_AT_A_TIME) + 1)
+    values, base = zip(*map(game.sampled, pieces), strict=True)
+    return np.concatenate(values), np.concatenate(base)
+
+
+@dataclass(frozen=True)
+class _Game:
+    """Predictions for mixes, which take some cells from a real row and the rest from an ordinary one."""
+
+    answer: Answer
+    cells: np.ndarray
+    background: np.ndarray
+
+    def over_all_subsets(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        columns = self.cells.shape[1]
+        subsets = np.arange(2**columns)[:, None] >> np.arange(columns) & 1 == 1
+        # The chance, in a random order, that the rest of a subset comes just before a column.
+        chances = np.array([1 / (columns * math.comb(columns - 1, size)) for size in range(columns)])
+        weights = np.where(subsets, 1, -1) * chances[subsets.sum(1, keepdims=True) - subsets]
+        mixes = np.broadcast_to(subsets, (len(self.background), *subsets.shape))
+        worth = np.concatenate([found.mean(1) for found in self._predictions(rows, mixes)])
+        return worth @ weights, worth[:, 0]
+
+    def sampled(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        mean, base, spread = self._along_random_orders(rows, seed=1)
+        squares, unsure = np.zeros_like(mean[:, 0]), np.arange(len(rows))
+        for rounds in range(2, _MOST_ROUNDS + 1):
+            change = self._along_random_orders(rows[unsure], seed=rounds)[0] - mean[unsure]
+            mean[unsure] += change / rounds
+            squares[unsure] += np.square(change).sum(1) * (1 - 1 / rounds)
+            error = np.sqrt(squares[unsure].max(1) / (rounds * (rounds - 1))) / len(self.background)
+            if not len(unsure := unsure[error > _TOLERANCE * spread[unsure]]):
+                break
+        return mean.mean(1), base
+
+    def _along_random_orders(self, rows: np.ndarray, seed: int) -> list[np.ndarray]:
+        """The contributions against each background row, the base values and the spread of the predictions.
+
+        Each order comes with its reverse, which makes the result exact for every interaction of two columns.
+        """
+        columns, count = self.cells.shape[1], len(self.background)
+        pairs = math.ceil(BACKGROUND_ROWS / count)
+        draws = SobolEngine(columns, scramble=True, seed=seed).draw(count * pairs).numpy()
+        ranks = draws.argsort(1).argsort(1).reshape(count, pairs, columns)
+        ranks = np.concatenate([ranks, columns - 1 - ranks], 1)
+        parts = [
+            (
+                np.take_along_axis(np.diff(path), ranks[None], -1).mean(2),
+                path[..., 0].mean((1, 2)),
+                path.std((1, 2, 3)),
+            )
+            for path in self._predictions(rows, ranks[:, :, None] < np.arange(columns + 1)[:, None])
+        ]
+        return [np.concatenate(own) for own in zip(*parts, strict=True)]
+
+    def _predictions(self, rows: np.ndarray, mixes: np.ndarray) -> Iterator[np.ndarray]:
+        """For a few rows at a time. `mixes` is (background rows, ..., columns), and true for a real row's cell."""
+        shape, columns = mixes.shape[:-1], mixes.shape[-1]
+        masks = mixes.reshape(math.prod(shape), columns)
+        starts = np.where(masks.all(1), 0, np.arange(len(masks)) // math.prod(shape[1:]))
+        # Many mixes are the same, and each is predicted once.
+        keys = np.column_stack([starts, np.packbits(masks, 1)])
+        _, first, place = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        size = _CELLS_AT_A_TIME // max(columns, 64)
+        for own in np.array_split(rows, max(min(len(rows), len(rows) * len(first) // size), 1)):
+            found, count = [np.empty(0)], len(own) * len(first)
+            for start in range(0, count, size):
+                jobs = np.arange(start, min(start + size, count))
+                row, k = own[jobs // len(first)], first[jobs % len(first)]
+                found.append(
+                    self.answer(np.where(masks[k], self.cells[row], self.background[starts[k]]), row)
+                )
+            yield np.concatenate(found).reshape(len(own), len(first))[:, place.reshape(shape)]
