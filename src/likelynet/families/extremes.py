@@ -18,12 +18,23 @@ from likelynet.families.gumbel import Gumbel
 from likelynet.families.laws import Law
 from likelynet.numerics.columns import Columns, Value
 from likelynet.numerics.derivatives import derived_gradient
-from likelynet.numerics.elementary import absolute, at_least, exp, is_single, log, log1p, polynomial, where
+from likelynet.numerics.elementary import (
+    absolute,
+    at_least,
+    exp,
+    is_single,
+    log,
+    log1p,
+    polynomial,
+    where,
+    widen_if,
+)
 from likelynet.numerics.special import softplus_parts
 from likelynet.numerics.tails import Tail, Tails, choose, complement, minimum_tails
 
 _NEAR_ZERO = 0.125  # up to here, series replace the quotients that are 0/0 at a shape of 0
 _LOG1P_OVER_X = [(-1) ** k / (k + 1) for k in range(20)]
+_LOG1P_OVER_X_SLOPE = [k * own for k, own in enumerate(_LOG1P_OVER_X)][1:]
 _EXPM1_OVER_X = [1 / math.factorial(k + 1) for k in range(12)]
 _ZETA = list(
     enumerate(torch.special.zeta(torch.arange(2, 32, dtype=torch.float64, device="cpu"), 1).tolist(), 2)
@@ -246,11 +257,20 @@ class GeneralisedPareto(Family):
     def mean_directions(self) -> Directions:
         return (1, 1)
 
-    def loss(self, raw: Columns, target: Columns) -> Value:
+    def formula(self, raw: Columns, target: Columns) -> tuple[Value, Sequence[Value]]:
+        # Written out, since bounding the rounding of a derived gradient would cost twice what this does.
         log_scale, shape = raw
         z = target[0] * exp(-log_scale)
-        reduced, outside = _reduced(z, shape)
-        return _or_impossible((1 + shape) * reduced + log_scale, outside, shape * z)
+        product, (reduced, outside) = shape * z, _reduced(z, shape)
+        widen_if((product < -0.75) | (z > 1e3) | (absolute(shape) > 4) | (absolute(log_scale) > 30))
+        by_z = z / where(outside, product - 1, 1 + product)
+        small = absolute(product) < _NEAR_ZERO
+        series = polynomial(where(small, product, 0.0), _LOG1P_OVER_X_SLOPE[: 9 if is_single(z) else None])
+        by_shape = where(small, z * (z * series), (by_z - reduced) / where(small, 1.0, shape))
+        return _or_impossible((1 + shape) * reduced + log_scale, outside, product), [
+            where(outside, -shape * by_z, 1 - (1 + shape) * by_z),
+            where(outside, by_z, reduced + (1 + shape) * by_shape),
+        ]
 
     def log_tails(self, raw: Columns, x: Value) -> Tails:
         reduced, outside = _reduced(x * exp(-raw[0]), raw[1])

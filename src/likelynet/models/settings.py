@@ -36,7 +36,7 @@ def plain_torch() -> Iterator[None]:
 
 def one_blas_thread() -> contextlib.AbstractContextManager[object]:
     """NumPy's threads and PyTorch's both spin while idle, so work that alternates between them is slower with both."""
-    return _thread_pools().limit(limits=1, user_api="blas")  # type: ignore[no-any-return]
+    return _thread_pools().limit(limits=1, user_api="blas")
 
 
 @functools.cache

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from likelynet.families.laws import integrals
 from likelynet.families.laws.rows import by_rows
 
 if TYPE_CHECKING:
@@ -25,13 +26,18 @@ def weighted(bumps: Tensor, share: Tensor) -> Tensor:
 
 
 def crps(law: Law, x: Tensor) -> Tensor:
-    return by_rows(
-        "a numerical CRPS",
-        lambda rows, x: (rows.distance(x) - _half_gap(rows)).clamp(min=0),
-        law,
-        x,
-        chunk=32,
-    )
+    def wide(rows: Law, x: Tensor) -> Tensor:
+        return (rows.distance(x) - _half_gap(rows)).clamp(min=0)
+
+    def score(rows: Law, x: Tensor) -> Tensor:
+        # Counts that take only a few dozen values are quicker to add up one by one.
+        narrow = (rows.variance() < (10 * rows.mean()).clamp(max=9)) & rows.domain.discrete
+        result = torch.empty_like(x)
+        result[narrow] = integrals.crps(rows[narrow], x[narrow])
+        result[~narrow] = by_rows("a numerical CRPS", wide, rows[~narrow], x[~narrow], chunk=32)
+        return result
+
+    return by_rows("a numerical CRPS", score, law, x, chunk=4096)
 
 
 def _half_gap(law: Law) -> Tensor:
