@@ -7,6 +7,7 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from command_line import run
 from scipy import special, stats
 from sklearn import metrics
@@ -57,8 +58,8 @@ def test_contributions_of_more_columns_are_close_to_exact():
     parts = model.explain(wide[:2], background=wide[100:132])
     for row in range(2):
         exact = shapley_by_definition(model.predict, wide.iloc[row], wide[100:132])
-        three_standard_errors = 0.03 * model.predict(wide).std()
-        np.testing.assert_allclose(parts.values[row], exact, atol=three_standard_errors)
+        got = pd.Series(parts.values[row], parts.feature_names)[wide.columns]
+        np.testing.assert_allclose(got, exact, atol=0.02 * model.predict(wide).std())
 
 
 def test_contributions_add_up_after_loading_too(model, tmp_path):
@@ -175,3 +176,28 @@ def test_the_command_line_finds_the_odd_row_and_the_worst_group_and_a_total(mode
     totals = result.filter(like="sample_").sum()
     assert totals.mean() == pytest.approx(predictions.mean.sum(), abs=totals.std() / 2)
     assert f"to {totals.quantile(0.95):.4g}" in output.out
+
+
+def test_averages_by_period_show_a_change_that_the_model_missed():
+    days = np.datetime64("2024-01-01") + np.arange(400)
+    y = np.where(np.arange(400) < 200, 1.0, 4.0)
+    distribution = ln.family("poisson").distribution(torch.zeros(400, 1))
+    predicted, actual = ln.plots.averages(distribution, y[::-1].copy(), dates=days[::-1]).axes[0].lines
+    np.testing.assert_allclose(predicted.get_ydata(), 1)
+    np.testing.assert_allclose(actual.get_ydata().astype(float), [1] * 20 + [4] * 20)
+
+
+def test_the_effect_of_a_date_is_not_that_of_the_weekdays_it_happens_to_fall_on():
+    days = pd.date_range("2020-01-01", periods=1000)
+    table = pd.DataFrame({"day": days, "y": 10.0 * (days.weekday > 4) + rng.normal(size=1000)})
+    model = ln.Regressor("normal", "fast").fit(table, "y")
+    assert np.ptp(model.predict(table)) > 8
+    assert np.ptp(ln.diagnostics.feature_effect(model, table, "day").mean) < 3
+
+
+def test_the_effect_on_the_chance_of_a_larger_target():
+    model = ln.GLM("y ~ a", "normal").fit(X.assign(y=Y))
+    effect = ln.diagnostics.feature_effect(model, X, "a", above=1)
+    scale = model.predict_distribution(X[:1]).stddev
+    want = stats.norm.sf(1, model.predict(pd.DataFrame({"a": effect.values})), scale)
+    np.testing.assert_allclose(effect.mean[:, 1], want, rtol=1e-6)

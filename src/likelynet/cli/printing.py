@@ -60,7 +60,8 @@ def _network_lines(model: Any) -> dict[str, str]:
         reason = f"the best of {len(board)} on held-out rows"
         reason += "" if board[0]["chosen"] else ", or a simpler or safer one that tied with it"
     ignored = [column.name for column in schema.having("ignored")]
-    table = f"{len(schema.having('feature'))} features ({len(schema.labelled)} categorical)"
+    count = len(schema.having("feature"))
+    table = f"{count} feature{'s' * (count != 1)} ({len(schema.labelled)} categorical)"
     lines = {
         "Table": f"{schema.rows:,} rows, " * bool(schema.rows)
         + table

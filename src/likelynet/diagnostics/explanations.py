@@ -97,9 +97,18 @@ def importances(model: Any, table: Table, dataset: Dataset, rows: int, random_st
 
 
 def feature_effect(
-    model: Any, X: Any, feature: Key, quantiles: tuple[float, ...] = (0.05, 0.5, 0.95), *, rows: int = 100
+    model: Any,
+    X: Any,
+    feature: Key,
+    quantiles: tuple[float, ...] = (0.05, 0.5, 0.95),
+    *,
+    rows: int = 100,
+    above: float | None = None,
 ) -> Effect:
     """The partial dependence of the mean, the standard deviation and some quantiles on one feature.
+
+    With `above`, it is that of the chance of a larger target. A date stands for the days around it, so that a
+    weekly or daily pattern averages out.
 
     Examples:
         >>> ln.diagnostics.feature_effect(model, table, "area").mean.shape
@@ -109,10 +118,9 @@ def feature_effect(
     table = (source_for(model.schema_, X) if is_bare else as_source(X)).whole
     column, sample = table.position(feature, "feature"), evenly(np.arange(table.rows), rows)
     known = dict(zip(find_inputs(model.schema_, table), model.schema_.needed, strict=True)) if is_bare else {}
-    donors, values = _typical_rows(table, column, known.get(column, Column(table.names[column])))
-    predictions = _predict(
-        model, table.mixed(np.tile(sample, len(donors)), column, np.repeat(donors, len(sample)))
-    )
+    donors, values = _typical_rows(table, column, known.get(column, Column(table.names[column])), len(sample))
+    each = np.broadcast_to(donors, (len(donors), len(sample))).ravel()
+    predictions = _predict(model, table.mixed(np.tile(sample, len(donors)), column, each))
     inner = unwrapped(model, table.take(slice(1)).native)[0]
 
     def averaged(per_row: np.ndarray) -> np.ndarray:
@@ -121,6 +129,12 @@ def feature_effect(
     if inner.predicts_classes:
         probabilities = inner.fitted_.probabilities(predictions)[:, list(inner.schema_.target.ranks)]
         return Effect(feature, values, averaged(probabilities), None, {}, inner.classes_.tolist())
+    if above is not None:
+        chance, sides = (
+            averaged(predictions.sf(above)),
+            [f"a target {side} {above:,g}" for side in ("up to", "above")],
+        )
+        return Effect(feature, values, np.stack([1 - chance, chance], -1), None, {}, sides)
     levels = quantiles if not predictions.family.has("unordered") else ()
     return Effect(
         feature,
@@ -132,7 +146,7 @@ def feature_effect(
     )
 
 
-def _typical_rows(table: Table, position: int, column: Column) -> tuple[np.ndarray, list[Any]]:
+def _typical_rows(table: Table, position: int, column: Column, repeats: int) -> tuple[np.ndarray, list[Any]]:
     """Rows whose values span the column, and those values. Taking them from rows keeps the column's type."""
     with table.naming(table.describe(position)):
         column, cells = read_values(table.cells(position), column, table)
@@ -141,15 +155,21 @@ def _typical_rows(table: Table, position: int, column: Column) -> tuple[np.ndarr
         _, first, counts = np.unique(index, return_index=True, return_counts=True)
         common = np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]
         shown = np.asarray(table.native_column(position), dtype=object)
-        return first[common], ["(missing)" if labels[k] is None else str(shown[first[k]]) for k in common]
+        return first[common, None], [
+            "(missing)" if labels[k] is None else str(shown[first[k]]) for k in common
+        ]
     numbers = as_numbers(
         cells, dataclasses.replace(column, time_zone=column.time_zone or time_zone_of(cells))
     )
     order = np.argsort(numbers)[: np.sum(~np.isnan(numbers))]
     if not len(order):
         raise ValueError(f"{table.describe(position)} is missing on every row")
-    picks = order[np.linspace(0.02 * len(order), 0.98 * len(order) - 1, _GRID).round().astype(int).clip(0)]
-    values, first = np.unique(numbers[picks], return_index=True)
-    return picks[first], list(
+    places = np.linspace(0.02 * len(order), 0.98 * len(order) - 1, _GRID).round().astype(int).clip(0)
+    values, first = np.unique(numbers[order[places]], return_index=True)
+    if column.kind != "date":
+        return order[places[first, None]], values.tolist()
+    reach = len(order) // (2 * _GRID)
+    around = np.random.default_rng(0).integers(-reach, reach + 1, repeats)
+    return order[(places[first, None] + around).clip(0, len(order) - 1)], list(
         (values * 86_400).astype("datetime64[s]")
-    ) if column.kind == "date" else values.tolist()
+    )

@@ -82,7 +82,7 @@ def write_page(
                 note=note,
                 findings=findings(scores, drivers, effects)
                 | {key: fit[key] for key in ("Backtest", "Left out") if key in fit},
-                overview=list(_overview(inner, outcomes, name)),
+                overview=list(_overview(inner, dataset, outcomes, name)),
                 drivers=list(_explanations(ranked, effects, name)),
                 family=inner.family_,
                 scores=lines,
@@ -109,7 +109,7 @@ def _picture(caption: str, draw: Callable[..., Figure], *arguments: Any, **optio
     )
 
 
-def _overview(model: Model, outcomes: Outcomes, name: str) -> Iterator[Picture]:
+def _overview(model: Model, dataset: Dataset, outcomes: Outcomes, name: str) -> Iterator[Picture]:
     if model.predicts_classes:
         caption = (
             "Points on the diagonal mean that the probabilities can be taken at their word. Bars show chance."
@@ -123,6 +123,21 @@ def _overview(model: Model, outcomes: Outcomes, name: str) -> Iterator[Picture]:
         ):
             caption = "Smooth lines are predicted, and steps are what happened. Each pair should stay close."
             yield _picture(caption, plots.survival_by_risk, outcomes)
+        if outcomes.totals:
+            caption = "Rows in ten groups, from the lowest predictions to the highest. Dots should be near the line."
+            yield _picture(caption, plots.averages, outcomes, name=name)
+            for k in [k for k, own in enumerate(model.schema_.numeric) if own.kind == "date"][:1]:
+                caption = (
+                    "The same by period. A run of dots on one side is a change that the model has missed."
+                )
+                days = dataset.features.numbers[:, k]
+                yield _picture(
+                    caption,
+                    plots.averages,
+                    outcomes,
+                    name=name,
+                    dates=(days * 86_400).astype("datetime64[s]"),
+                )
         caption = "A sample of rows. About one target in ten should fall outside."
         yield _picture(caption, plots.intervals, outcomes, name=name)
 
@@ -165,16 +180,15 @@ def _effects(model: Any, table: Table, outcomes: Outcomes, drivers: list[Importa
     if family.support.allows_missing:
         return []
     rows = 10 if family.has("slow tails") else 60
-    has_mean = not family.support.is_censored and np.isfinite(outcomes.sample(rows).predictions.mean).all()
-    effects = [
-        feature_effect(model, table, one.feature, () if has_mean else (0.5,), rows=rows)
-        for one in drivers[:_EFFECTS]
-    ]
-    return (
-        effects
-        if has_mean
-        else [dataclasses.replace(own, mean=np.full_like(own.mean, np.nan)) for own in effects]
-    )
+    options: dict[str, Any] = {"quantiles": (), "rows": rows}
+    if family.support.is_censored:
+        # A mean or a median may lie far beyond anything that was seen, but a typical bound does not.
+        bounds = outcomes.target[outcomes.target.isfinite()]
+        options["above"] = float(f"{bounds.median():.2g}")
+    elif not np.isfinite(outcomes.sample(rows).predictions.mean).all():
+        options["quantiles"] = (0.5,)
+    effects = [feature_effect(model, table, one.feature, **options) for one in drivers[:_EFFECTS]]
+    return [dataclasses.replace(own, mean=own.mean * np.nan) if own.quantiles else own for own in effects]
 
 
 def _explanations(ranked: list[Importance], effects: list[Effect], name: str) -> Iterator[Picture]:

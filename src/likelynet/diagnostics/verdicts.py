@@ -130,7 +130,8 @@ def _judge_numbers(outcomes: Outcomes) -> tuple[str, list[str]]:
     shared = family.support.is_censored or (
         not family.support.allows_missing and outcomes.predictions[:1].distribution.law.has_masses
     )
-    how = " (a row that is censored, or tied with an end, counts in part)" if shared else ""
+    unsure = "is censored" if family.support.is_censored else "lands exactly on an end"
+    how = f" (a row that {unsure} counts in part)" if shared else ""
     return (
         f"The 90% intervals covered {shares @ within[0.9]:.0%} of {len(outcomes):,} held-out rows{how}.{totals}",
         problems,

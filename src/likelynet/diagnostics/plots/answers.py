@@ -1,4 +1,4 @@
-"""Plots that answer a question about particular rows."""
+"""Plots for someone who must decide: of single rows, of survival, and of averages."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from likelynet.diagnostics.plots.style import BAND, BLUE, GREY, LINE, ORANGE, as
 from likelynet.models.shapley import Explanation
 from likelynet.numerics.samples import evenly
 
-_MOST_STEPS, _MOST_CURVES = 9, 8
+_MOST_STEPS, _MOST_CURVES, _MOST_PERIODS = 9, 8, 40
 
 
 def waterfall(explanation: Explanation, row: int = 0, ax: Axes | None = None) -> Figure:
@@ -73,3 +73,33 @@ def survival_by_risk(distribution: Any, y: Any = None, ax: Axes | None = None) -
         ax.plot(times, [some.sf(time).mean() for time in times], color=colour, label=f"{name} third")
     ax.set_ylim(0, 1.02)
     return finish(ax, "Survival, predicted and seen", "time", "share still going")
+
+
+def averages(
+    distribution: Any, y: Any = None, ax: Axes | None = None, *, name: str = "target", dates: Any = None
+) -> Figure:
+    """Predicted against actual averages, for the tenths of the rows by their mean, or for periods of `dates`.
+
+    A bar spans two standard errors of the difference, each way.
+
+    Examples:
+        >>> figure = ln.plots.averages(model.predict_distribution(table), table["food_share"])
+    """
+    outcomes, ax = Outcomes.of(distribution, y), axes(ax)
+    mean, value, weight = outcomes.predictions.mean, outcomes.value, outcomes.weight
+    if dates is None:
+        groups = np.array_split(np.argsort(mean, kind="stable"), min(10, len(mean)))
+        at = np.arange(1, len(groups) + 1)
+    else:
+        dates = np.asarray(dates, "datetime64[s]")
+        order = np.argsort(dates, kind="stable")[: np.sum(~np.isnat(dates))]
+        groups = np.array_split(order, min(_MOST_PERIODS, len(order) // 5 + 1)) if len(order) else []
+        at = dates[[rows[len(rows) // 2] for rows in groups]]
+        ax.tick_params("x", labelrotation=45, labelsize="small")
+    shares = [(rows, weight[rows] / weight[rows].sum()) for rows in groups]
+    errors = [2 * np.linalg.norm(own * (value[rows] - mean[rows])) for rows, own in shares]
+    ax.plot(at, [own @ mean[rows] for rows, own in shares], color=BLUE, label="predicted")
+    actual = [own @ value[rows] for rows, own in shares]
+    ax.errorbar(at, actual, errors, fmt="o", color=ORANGE, markersize=3, elinewidth=0.7, label="actual")
+    title, along = ("Predicted and actual", "tenth of the rows") if dates is None else ("Over time", "")
+    return finish(ax, title, along, f"average {as_text(name)}")

@@ -12,9 +12,9 @@ from likelynet.diagnostics.plots.style import BLUE, GREEN, GREY, LINE, ORANGE, P
 _MOST_BARS = 12
 
 
-def _bars(ax: Axes, names: list[Any], values: list[float], errors: list[float], colours: Any) -> None:
+def _bars(ax: Axes, names: list[str], values: list[float], errors: list[float], colours: Any) -> None:
     ax.barh(range(len(names)), values, xerr=errors, color=colours, alpha=0.75, error_kw={"linewidth": 1})
-    ax.set_yticks(range(len(names)), [as_text(name) for name in names], fontsize="small")
+    ax.set_yticks(range(len(names)), names, fontsize="small")
     ax.set_ylim(max(len(names), 4) - 0.4, -0.6)
     ax.locator_params("x", nbins=5)
 
@@ -22,14 +22,13 @@ def _bars(ax: Axes, names: list[Any], values: list[float], errors: list[float], 
 def leaderboard(model: Any, ax: Axes | None = None) -> Figure:
     """How far each family was behind the best on held-out rows, with one standard error."""
     rows, ax = [row for row in model.leaderboard_ if row["behind"] < 1e6][:_MOST_BARS], axes(ax)
-    names = [
-        ("✓ " if row["chosen"] else "") + row["family"].replace("zero_inflated", "zero-infl.") for row in rows
-    ]
+    names = [("✓ " if row["chosen"] else "") + as_text(row["family"], 42) for row in rows]
     _bars(ax, names, [row["behind"] for row in rows], [row["standard_error"] for row in rows], BLUE)
     # The best family's bar has no length, so each also gets a dot.
     colours = [ORANGE if row["chosen"] else BLUE for row in rows]
     ax.scatter([row["behind"] for row in rows], range(len(rows)), color=colours, zorder=3, clip_on=False)
     ax.set_xlim(left=0)
+    ax.tick_params("y", labelsize="x-small")
     return finish(ax, "Families compared", "NLL behind the best", "", legend=False)
 
 
@@ -52,7 +51,7 @@ def importance(importances: list[Importance], ax: Axes | None = None) -> Figure:
     shown, ax = importances[:_MOST_BARS], axes(ax)
     _bars(
         ax,
-        [one.feature for one in shown],
+        [as_text(one.feature) for one in shown],
         [one.nll_increase for one in shown],
         [one.standard_error for one in shown],
         BLUE,
@@ -107,4 +106,8 @@ def effect(effect: Effect, ax: Axes | None = None, *, name: str = "target") -> F
     if at.dtype.kind == "M" or (is_category and sum(len(value[:12]) + 1 for value in effect.values) > 36):
         ax.tick_params("x", labelrotation=45, labelsize="small")
     feature = as_text(effect.feature)
-    return finish(ax, f"Effect of {feature}", feature, "probability" if effect.classes else as_text(name))
+    labels = ax.get_legend_handles_labels()[1]
+    height = "probability" if effect.classes else as_text(name)
+    if len(labels) == 1:  # a legend's only dot could be taken for a point
+        height = f"chance of {labels[0]}" if effect.classes else f"{labels[0]} {height}"
+    return finish(ax, f"Effect of {feature}", feature, height, legend=len(labels) > 1)

@@ -202,6 +202,11 @@ class Inflated(Wrapper):
         return (*self.base.outputs, *(Output(f"mass_at_{point:.12g}", activation) for point in self.at))
 
     @property
+    def activation(self) -> str:
+        masses = (f"{own.activation} → {own.name}" for own in self.outputs[-len(self.at) :])
+        return ", ".join([self.base.activation, *masses])
+
+    @property
     def log_mean_outputs(self) -> tuple[int, ...]:
         return self.base.log_mean_outputs if self.at == (0,) else ()
 
@@ -223,9 +228,10 @@ class Inflated(Wrapper):
             )
         else:
             suits, at_point = f"{base.suits}, and values of exactly {points}", "π"
+        masses = " or ".join(own.name for own in self.outputs[-len(self.at) :])
         return Derivation(
             suits=suits,
-            distribution=f"t is {points} with probability π = mass_at_..., and otherwise {base.distribution}",
+            distribution=f"t is {points} with probability π = {masses}, and otherwise {base.distribution}",
             likelihood=f"{at_point} at {points}; elsewhere (1 − Σπ) f(t), where f(t) = {base.likelihood}",
             loss=f"−ln({at_point}) at {points}; elsewhere −ln(1 − Σπ) + {base.loss}",
             loss_name=f"cross-entropy for {points}, plus {base.loss_name}",
