@@ -201,3 +201,11 @@ def test_the_effect_on_the_chance_of_a_larger_target():
     scale = model.predict_distribution(X[:1]).stddev
     want = stats.norm.sf(1, model.predict(pd.DataFrame({"a": effect.values})), scale)
     np.testing.assert_allclose(effect.mean[:, 1], want, rtol=1e-6)
+
+
+def test_groups_that_differ_only_in_spelling_are_one(model):
+    messy = X[:300].assign(shop=["North", "North", " north", "South", "South", "SOUTH"] * 50)
+    messy.loc[:20, "kind"] = messy["kind"][:21].str.upper()
+    for by, want in (("kind", X["kind"][:300].value_counts()), ("shop", {"North": 150, "South": 150})):
+        groups = ln.evaluate(model, messy, Y[:300], by=by)["groups"]
+        assert {own["group"]: own["rows"] for own in groups} == dict(want)

@@ -55,6 +55,6 @@ def test_it_takes_a_pytorch_distribution_of_any_shape():
     distribution = ln.family("gamma").distribution(torch.zeros(40, 50, 2, requires_grad=True))
     draws = distribution.sample(generator=torch.Generator().manual_seed(0))
     assert verdict(distribution, draws).ok
-    assert "1 rows are impossible" in str(
+    assert "finds 1 of the rows impossible" in str(
         verdict(distribution, draws.index_put((torch.tensor(0),) * 2, torch.tensor(-1.0)))
     )

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import likelynet as ln
+from likelynet.data.messages import counted
 
 
 @contextlib.contextmanager
@@ -60,8 +61,7 @@ def _network_lines(model: Any) -> dict[str, str]:
         reason = f"the best of {len(board)} on held-out rows"
         reason += "" if board[0]["chosen"] else ", or a simpler or safer one that tied with it"
     ignored = [column.name for column in schema.having("ignored")]
-    count = len(schema.having("feature"))
-    table = f"{count} feature{'s' * (count != 1)} ({len(schema.labelled)} categorical)"
+    table = f"{counted(len(schema.having('feature')), 'feature')} ({len(schema.labelled)} categorical)"
     lines = {
         "Table": f"{schema.rows:,} rows, " * bool(schema.rows)
         + table

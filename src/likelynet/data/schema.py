@@ -74,7 +74,7 @@ class Column:
             return str(np.datetime64(round(value * 86_400), "s")).replace("T", " ").removesuffix(" 00:00:00")
         if self.kind == "time":
             return f"{value // 3600:02.0f}:{value // 60 % 60:02.0f}"
-        return f"{value:,.10g}" if 1e4 <= abs(value) < 1e10 and value % 1 == 0 else f"{value:.4g}"
+        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e10 else f"{value:.4g}"
 
     @property
     def description(self) -> str:

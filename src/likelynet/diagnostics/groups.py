@@ -5,14 +5,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from likelynet.data.cells.labels import usual_spellings
+from likelynet.data.schema import Column
 from likelynet.diagnostics.outcomes import Outcomes
 
 MOST_GROUPS = 10_000
 
 
 class GroupTally:
-    def __init__(self, level: float) -> None:
-        self.level, self.sums = level, pl.DataFrame()
+    def __init__(self, level: float, known: Column | None) -> None:
+        """`known` is the column, if the model has it as labels."""
+        self.level, self.known, self.sums = level, known, pl.DataFrame()
 
     def add(self, labels: pl.Series, outcomes: Outcomes, has_classes: bool) -> None:
         weight, columns = outcomes.weight, {}
@@ -45,8 +48,13 @@ class GroupTally:
 
     def groups(self) -> list[dict[str, Any]]:
         """The worst first. `misfit` is the larger of the coverage's and the total's gaps, in standard errors."""
-        found = []
-        for own in self.sums.sort("group").iter_rows(named=True):
+        found, uses = [], dict(self.sums.sort("group").select("group", "rows").iter_rows())
+        names = usual_spellings(uses, merge_codes=True)
+        if self.known is not None:
+            codes = {label: self.known.vocabulary.find(label) for label in uses}
+            names |= {label: self.known.labels[code] for label, code in codes.items() if code is not None}
+        merged = self.sums.with_columns(pl.col("group").replace(names)).group_by("group").sum()
+        for own in merged.sort("group").iter_rows(named=True):
             row, gaps = {"group": own["group"], "rows": own["rows"]}, [0.0]
             if "covered" in own:
                 row["coverage"] = own["covered"] / own["weight"]

@@ -139,7 +139,7 @@ class Outcomes:
             or self.value.ndim > 1
         ):
             return None
-        if not np.isfinite(mean := self.predictions.mean).all():
+        if not np.isfinite([mean := self.predictions.mean, self.value]).all():
             return None
         residuals = self.value - mean
         error = np.linalg.norm(self.weight * (residuals - np.average(residuals, weights=self.weight)))

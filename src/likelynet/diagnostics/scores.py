@@ -50,7 +50,8 @@ def evaluate(
         3
     """
     model, X = unwrapped(model, X)
-    tally, groups = Tally(model, level), GroupTally(level)
+    known = next((own for own in model.schema_.labelled if own.name == by), None)
+    tally, groups = Tally(model, level), GroupTally(level, known)
     for dataset in model.read_pieces(X, Roles(y, sample_weight, None, event, trials)):
         for rows in model.fitted_.blocks(dataset.rows):
             outcomes = tally.add(own := dataset.take(np.arange(dataset.rows)[rows]))

@@ -72,7 +72,7 @@ def judge(outcomes: Outcomes) -> Verdict:
         )
     if outside := int(outcomes.outside_support.sum()):
         problems.insert(
-            0, f"{outside:,} rows are impossible under {family.name}, which takes only {family.support}."
+            0, f"{family.name} takes only {family.support}, so it finds {outside:,} of the rows impossible."
         )
     return Verdict(headline, problems, len(outcomes))
 

@@ -81,7 +81,7 @@ def score_lines(scores: dict[str, Any]) -> dict[str, str]:
             f"row {one['row']} ({one['value']!r})" for one in scores["outside_support_examples"]
         )
         lines["Outside support"] = (
-            f"{scores['outside_support']:,} rows are impossible under this model, such as {examples}; "
+            f"this model finds {scores['outside_support']:,} of the rows impossible, such as {examples}; "
             f"without them the NLL is {scores['nll_inside_support']:.4f}"
         )
     if groups := scores.get("groups"):

@@ -76,6 +76,7 @@ def explain(
         values[:, order],
         base,
         [columns[k].name for k in order],
+        cells[:, order],
         shown.T.reshape(values.shape),
         [f"{what} of {names[k]}" for k in chosen],
     )

@@ -31,7 +31,8 @@ class Explanation:
         values: (rows, features), in the units of what is explained.
         base_values: (rows,): the average prediction for ordinary rows.
         feature_names: The columns, as the table names them.
-        data: (rows, features): each cell as text, to show beside its contribution.
+        data: (rows, features): each cell as a number. A label is its code, and a date counts days from 1970.
+        display_data: The same cells as text, to show beside their contributions.
         subject: What is explained, in words, for each row.
     """
 
@@ -39,13 +40,16 @@ class Explanation:
     base_values: np.ndarray
     feature_names: list[str]
     data: np.ndarray
+    display_data: np.ndarray
     subject: list[str]
 
     def to_shap(self) -> Any:
         """A `shap.Explanation`, for shap's plots: `shap.plots.waterfall(parts.to_shap()[0])`. It needs shap."""
         import shap
 
-        return shap.Explanation(self.values, self.base_values, self.data, feature_names=self.feature_names)
+        return shap.Explanation(
+            self.values, self.base_values, self.data, self.display_data, feature_names=self.feature_names
+        )
 
 
 def cells_of(features: Features) -> np.ndarray:

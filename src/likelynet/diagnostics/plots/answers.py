@@ -24,7 +24,7 @@ def waterfall(explanation: Explanation, row: int = 0, ax: Axes | None = None) ->
     values, base, ax = explanation.values[row], explanation.base_values[row], axes(ax)
     shown, rest = np.split(np.argsort(-abs(values), kind="stable"), [_MOST_STEPS])
     names = [
-        f"{as_text(explanation.feature_names[k], 20)} = {as_text(explanation.data[row, k], 14)}"
+        f"{as_text(explanation.feature_names[k], 20)} = {as_text(explanation.display_data[row, k], 14)}"
         for k in shown
     ]
     steps = np.append(values[shown], [values[rest].sum()] * bool(len(rest)))
