@@ -189,7 +189,7 @@ def test_averages_by_period_show_a_change_that_the_model_missed():
 
 def test_the_effect_of_a_date_is_not_that_of_the_weekdays_it_happens_to_fall_on():
     days = pd.date_range("2020-01-01", periods=1000)
-    table = pd.DataFrame({"day": days, "y": 10.0 * (days.weekday > 4) + rng.normal(size=1000)})
+    table = pd.DataFrame({"day": days, "y": 10.0 * (days.day_of_week > 4) + rng.normal(size=1000)})
     model = ln.Regressor("normal", "fast").fit(table, "y")
     assert np.ptp(model.predict(table)) > 8
     assert np.ptp(ln.diagnostics.feature_effect(model, table, "day").mean) < 3

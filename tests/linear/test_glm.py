@@ -5,12 +5,13 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 import torch
-from family_table import draw, over_families
+from family_table import ROWS, draw, loss_and_gradient, over_families
 from scipy import special, stats
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.othermod.betareg import BetaModel
 
 import likelynet as ln
+from likelynet.kernels import compiling
 from likelynet.models.container import read_file, write_file
 from likelynet.storage.loading import BUILDERS
 
@@ -132,6 +133,29 @@ def test_every_family_recovers_a_slope(row):
     model = ln.GLM("y ~ x", row.family).fit(pd.DataFrame({"x": x}), y)
     slope = model.summary().table.xs("x", level="term").iloc[0]
     assert abs(slope.estimate - 0.4) < 4 * slope.standard_error < 0.4
+
+
+@pytest.mark.parametrize(
+    "family",
+    [
+        *(row.family for row in ROWS if row.family.inner),
+        ln.families.Log(ln.families.Spline(5)),
+        ln.families.Rescaled(ln.families.Mixture("normal", 2), 1, 2),
+        ln.families.Mixture(ln.families.Spline(5), 2),
+    ],
+    ids=lambda family: family.name,
+)
+def test_a_combinator_frees_no_constant_that_the_others_could_replace(family):
+    generator = torch.Generator().manual_seed(0)
+    raw = 0.3 * torch.randn(family.n_outputs, generator=generator, dtype=torch.float64)
+    target = draw(family, raw.expand(500, -1), generator)
+    with compiling(False):
+        before, after = (
+            loss_and_gradient(family, own.expand(500, -1), target) for own in (raw, family.identified(raw))
+        )
+    torch.testing.assert_close(after[:, 0], before[:, 0])
+    free = torch.tensor([own.part is not None and own.intercept for own in family.predictors])
+    assert torch.linalg.matrix_rank(after[:, 1:][:, free], rtol=1e-10) == free.sum()
 
 
 def test_transforms_and_categories_survive_saving_and_new_rows(tmp_path):

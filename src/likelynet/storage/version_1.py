@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
 from likelynet.data.schema import ANY_ZONE, Column, Role, Schema, Target, TargetForm
 from likelynet.families import Family
@@ -79,23 +80,36 @@ def _linear(old: Attributes, exposure: str | None, shared: Attributes) -> Fitted
         if name in read
     ]
     columns += [] if exposure is None else [_column(old, exposure, None, [])]
-    same = (
-        "target_terms",
-        "terms",
-        "covariances",
-        "links",
-        "log_likelihood",
-        "n_parameters",
-        "target_sum",
-    )
+    same = ("target_terms", "links", "log_likelihood", "target_sum")
     return FittedLinear(
         schema=_schema(old, columns, has_names=True),
         designs=list(map(_with_new_keys, old["designs_"])),
-        coefficients=old["coef_"],
+        **_identified(old),
         total_weight=old["rows_"],
         **{name: old[f"{name}_"] for name in same},
         **shared,
     )
+
+
+def _identified(old: Attributes) -> Attributes:
+    """Version 1 gave coefficients to every weight of a mixture inside a combinator. The first is now the reference."""
+    family, terms = old["family_"], old["terms_"]
+    labels = list(map(str, old.get("classes_", ())))
+    outputs = [own.label(labels) for own in family.predictors]
+    held = {label for label, own in zip(outputs, family.predictors, strict=True) if own.part is None}
+    change = np.eye(len(terms))
+    for j, (reference, term) in enumerate(terms):
+        if reference in held:
+            moved = family.identified(torch.eye(len(outputs))[outputs.index(reference)]).tolist()
+            change[:, j] = [moved[outputs.index(parameter)] * (own == term) for parameter, own in terms]
+    kept = [k for k, (parameter, _) in enumerate(terms) if parameter not in held]
+    change = change[kept]
+    return {
+        "terms": [terms[k] for k in kept],
+        "coefficients": change @ old["coef_"],
+        "covariances": {kind: change @ own @ change.T for kind, own in old["covariances_"].items()},
+        "n_parameters": old["n_parameters_"] - len(terms) + len(kept),
+    }
 
 
 def _with_new_keys(design: Design) -> Design:

@@ -122,13 +122,18 @@ class Mixture(Wrapper):
         return torch.cat([*parts, raw[..., -self.components :]], -1)
 
     @property
+    def base_copies(self) -> int:
+        return self.components
+
+    @property
     def predictors(self) -> list[Predictor]:
         predictors = super().predictors
         predictors[-self.components] = predictors[-self.components]._replace(part=None)
         return predictors
 
     def identified(self, raw: Tensor) -> Tensor:
-        return torch.cat([raw[: -self.components], raw[-self.components :] - raw[-self.components]])
+        logits = raw[-self.components :]
+        return torch.cat([super().identified(raw)[: -self.components], logits - logits[0]])
 
     def guess(self, target: Tensor, weight: Tensor) -> Tensor:
         """Each component starts on a slice of the sorted target: an equal share, or a far tail of its own."""

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from likelynet.families import registry
 from likelynet.families.core.family import Family
-from likelynet.families.core.fittable import Directions
+from likelynet.families.core.fittable import Directions, Predictor
 from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import Interval
 from likelynet.families.core.units import Units
@@ -79,6 +79,25 @@ class Wrapper(Family):
     def in_units(self, raw: Tensor, units: Units) -> Tensor:
         width = self.base.n_outputs
         return torch.cat([self.base.in_units(raw[..., :width], units), raw[..., width:]], -1)
+
+    @property
+    def base_copies(self) -> int:
+        """How many times the base's raw outputs come, before any of the combinator's own."""
+        return 1
+
+    @property
+    def predictors(self) -> list[Predictor]:
+        """What a linear model must hold at 0 for the base, it must hold at 0 here too."""
+        predictors = super().predictors
+        for k, inner in enumerate(self.base.predictors * self.base_copies):
+            part = None if inner.part is None else predictors[k].part
+            predictors[k] = predictors[k]._replace(part=part, intercept=inner.intercept)
+        return predictors
+
+    def identified(self, raw: Tensor) -> Tensor:
+        width = self.base.n_outputs
+        copies = raw[: width * self.base_copies].split(width)
+        return torch.cat([*map(self.base.identified, copies), raw[width * self.base_copies :]])
 
     def base_guess(self, target: Tensor, weight: Tensor, rows: Tensor) -> Tensor:
         """The base's guess from some of the rows, or a neutral one if there are none."""
