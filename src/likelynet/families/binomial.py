@@ -13,6 +13,7 @@ from likelynet.families.core.family import Derivation, Family
 from likelynet.families.core.outputs import Output
 from likelynet.families.core.supports import COUNT, TRIALS
 from likelynet.families.laws import Law
+from likelynet.families.laws.spectral import from_polar
 from likelynet.numerics.columns import Columns, Value
 from likelynet.numerics.counts import factorial_remainder
 from likelynet.numerics.elementary import at_least, log, where, widen_if
@@ -90,7 +91,7 @@ class BinomialLaw(TrialsLaw):
     def characteristic(self, t: Tensor) -> Tensor:
         (p, q), fall = sigmoids(self.logit), 2 * (t / 2).sin().square()
         size = torch.exp(0.5 * torch.special.xlog1py(self.trials, (-2 * p * q * fall).clamp(min=-1)))
-        return torch.polar(size, self.trials * torch.atan2(p * t.sin(), 1 - p * fall))
+        return from_polar(size, self.trials * torch.atan2(p * t.sin(), 1 - p * fall))
 
     def distance(self, x: Tensor) -> Tensor:
         one_fewer = BinomialLaw((self.trials - 1).clamp(min=0), self.logit)

@@ -14,6 +14,7 @@ from likelynet.families.core.supports import COUNT
 from likelynet.families.gamma import GammaLaw
 from likelynet.families.laws import Law
 from likelynet.families.laws.draws import poisson_draws
+from likelynet.families.laws.spectral import from_polar
 from likelynet.families.poisson import log_mean_count
 from likelynet.numerics.columns import Columns, Value
 from likelynet.numerics.counts import factorial_remainder
@@ -41,7 +42,7 @@ class NegativeBinomialLaw(Law):
     def characteristic(self, t: Tensor) -> Tensor:
         odds, fall = self.mean_ / self.size, 2 * (t / 2).sin().square()
         size = torch.exp(-0.5 * self.size * torch.log1p(2 * odds * (1 + odds) * fall))
-        return torch.polar(size, self.size * torch.atan(odds * t.sin() / (1 + odds * fall)))
+        return from_polar(size, self.size * torch.atan(odds * t.sin() / (1 + odds * fall)))
 
     def distance(self, x: Tensor) -> Tensor:
         size_biased = NegativeBinomialLaw(self.mean_ * (1 + 1 / self.size), self.size + 1)

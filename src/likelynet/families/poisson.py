@@ -14,6 +14,7 @@ from likelynet.families.core.supports import COUNT
 from likelynet.families.gamma import regularised_gamma
 from likelynet.families.laws import Law
 from likelynet.families.laws.draws import poisson_draws
+from likelynet.families.laws.spectral import from_polar
 from likelynet.numerics.columns import Columns, Value
 from likelynet.numerics.counts import factorial_remainder
 from likelynet.numerics.elementary import at_least, exp, where, widen_if
@@ -45,7 +46,7 @@ class PoissonLaw(Law):
         return self.rate
 
     def characteristic(self, t: Tensor) -> Tensor:
-        return torch.polar(torch.exp(-2 * self.rate * (t / 2).sin().square()), self.rate * t.sin())
+        return from_polar(torch.exp(-2 * self.rate * (t / 2).sin().square()), self.rate * t.sin())
 
     def distance(self, x: Tensor) -> Tensor:
         return x * (2 * self.tail(x, False) - 1) - self.rate * (2 * self.tail(x - 1, False) - 1)

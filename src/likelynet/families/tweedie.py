@@ -18,6 +18,7 @@ from likelynet.families.gamma import GammaLaw, regularised_gamma
 from likelynet.families.laws import Law
 from likelynet.families.laws.draws import poisson_draws
 from likelynet.families.laws.rows import by_rows
+from likelynet.families.laws.spectral import from_polar
 from likelynet.families.poisson import log_mean_count
 from likelynet.numerics.columns import Columns, Value
 from likelynet.numerics.counts import count_deviance, factorial_remainder, lattice
@@ -40,6 +41,13 @@ NON_NEGATIVE = Interval("numbers from 0 up", 0.0, atoms=(0.0,), wider=("normal",
 _MOST_TERMS = 2048
 
 
+def _log_poisson(count: Tensor, rate: Tensor, log_rate: Tensor) -> Tensor:
+    """The log-probability of a count of 1 or more, which need not be whole."""
+    return (
+        -count_deviance(count, rate, log_rate, count - rate)[0] - factorial_remainder(count) - count.log() / 2
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class TweedieLaw(Law):
     rate: Tensor
@@ -60,16 +68,29 @@ class TweedieLaw(Law):
     def characteristic(self, t: Tensor) -> Tensor:
         shape, scaled = self.amount.shape_, self.amount.scale * t
         log_size, angle = -0.5 * shape * scaled.square().log1p(), shape * scaled.atan()
-        fall = log_size.expm1() - 2 * log_size.exp() * (angle / 2).sin().square()
-        return torch.polar(torch.exp(self.rate * fall), self.rate * log_size.exp() * angle.sin())
+        less_one, sine = log_size.expm1(), (angle / 2).sin()
+        size = less_one + 1
+        fall = (self.rate * (less_one - 2 * size * sine.square())).clamp(min=-200)  # an underflow is slow
+        return from_polar(fall.exp(), self.rate * size * angle.sin())
 
     def distance(self, x: Tensor) -> Tensor:
-        summed = functools.partial(TweedieLaw._summed_tail, upper=False, of_mean=True)
-        below = by_rows("the Tweedie CRPS", summed, self, x.clamp(min=0), chunk=4096)
-        return x * (2 * self.tail(x, False) - 1) - self.mean() * (2 * below - 1)
+        inside = x.clamp(min=0)
+        return inside - x + by_rows("the Tweedie CRPS", TweedieLaw._summed_distance, self, inside, chunk=4096)
 
-    def _summed_tail(self, x: Tensor, upper: bool, of_mean: bool = False) -> Tensor:
-        """With `of_mean`, the share of the mean that lies in the tail."""
+    def _summed_distance(self, x: Tensor) -> Tensor:
+        """For a gamma of shape a and scale 1, E|X − z| = (z − a)(2 F(z) − 1) + 2 z f(z)."""
+        rows, shape, probability = self._amounts(x)
+        z = (x / self.amount.scale)[rows]
+        # z f(z) is a multiple of Poisson's formula at a + 1, which keeps its digits for any shape.
+        log_z = z.clamp(min=1e-300).log()
+        density = shape * (shape + 1) * torch.exp(_log_poisson(shape + 1, z, log_z) - log_z)
+        distances = (z - shape) * (2 * regularised_gamma(shape, z, False) - 1) + 2 * density.where(z > 0, 0.0)
+        return (x * torch.exp(-self.rate)).index_add(
+            0, rows, probability * distances * self.amount.scale[rows]
+        )
+
+    def _amounts(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The terms of a sum over the number of amounts: the row, gamma shape and probability of each."""
         rate, shape = self.rate, self.amount.shape_
         # The numbers of amounts that matter lie around the rate and around the likeliest number given x.
         likeliest = (rate * (x / self.mean()) ** (shape / (1 + shape))).clamp(
@@ -83,15 +104,13 @@ class TweedieLaw(Law):
         terms = ((last - first) / stride).nan_to_num(1).ceil().long() + 1
         rows = torch.repeat_interleave(terms)
         count = first[rows] + stride[rows] * (torch.arange(len(rows)) - (terms.cumsum(0) - terms)[rows])
-        deviance, _ = count_deviance(count, rate[rows], rate.log()[rows], count - rate[rows])
-        probability = stride[rows] * torch.exp(-deviance - factorial_remainder(count)) / count.sqrt()
-        probability = probability * count / rate[rows] if of_mean else probability
-        tails = regularised_gamma(count * shape[rows] + of_mean, (x / self.amount.scale)[rows], upper)
-        return (
-            (torch.exp(-rate) * (not upper and not of_mean))
-            .index_add(0, rows, probability * tails)
-            .clamp(max=1)
-        )
+        probability = stride[rows] * torch.exp(_log_poisson(count, rate[rows], rate.log()[rows]))
+        return rows, count * shape[rows], probability
+
+    def _summed_tail(self, x: Tensor, upper: bool) -> Tensor:
+        rows, shape, probability = self._amounts(x)
+        tails = regularised_gamma(shape, (x / self.amount.scale)[rows], upper)
+        return (torch.exp(-self.rate) * (not upper)).index_add(0, rows, probability * tails).clamp(max=1)
 
     def _tail(self, x: Tensor, upper: bool) -> Tensor:
         return by_rows(

@@ -22,7 +22,7 @@ from likelynet.families.core.supports import Interval, is_at, next_above
 from likelynet.families.core.units import Units
 from likelynet.families.laws import Law
 from likelynet.families.laws.draws import draw_classes
-from likelynet.families.laws.spectral import weighted
+from likelynet.families.laws.spectral import from_polar, weighted
 from likelynet.kernels import loss_and_gradient
 from likelynet.numerics.columns import Columns, Listed, Value
 from likelynet.numerics.elementary import total, where, widen_if
@@ -111,7 +111,7 @@ class InflatedLaw(Law):
         return self.base.has_characteristic
 
     def characteristic(self, t: Tensor) -> Tensor:
-        at_points = self._at_points(lambda point: torch.polar(torch.ones_like(t), point * t))
+        at_points = self._at_points(lambda point: from_polar(torch.ones_like(t), point * t))
         return at_points + self.shares[..., -1] * self.base.characteristic(t)
 
     def distance(self, x: Tensor) -> Tensor:

@@ -20,6 +20,11 @@ if TYPE_CHECKING:
 _NODES = 640  # evenly spaced in ln t; enough to follow the ripple of parts that lie 50 deviations apart
 
 
+def from_polar(size: Tensor, angle: Tensor) -> Tensor:
+    """`torch.polar`, which is not vectorised on the CPU."""
+    return torch.complex(size * angle.cos(), size * angle.sin())
+
+
 def weighted(bumps: Tensor, share: Tensor) -> Tensor:
     weight, mean, variance = bumps.unbind(-1)
     return torch.stack(torch.broadcast_tensors(weight * share.unsqueeze(-1), mean, variance), -1)
