@@ -1,5 +1,7 @@
 """The command line: files in, text and files out."""
 
+import atexit
+import gc
 import io
 import os
 import re
@@ -21,6 +23,9 @@ _LISTS = (
 
 def main() -> None:
     """Whatever goes wrong ends as one message and a non-zero status. LIKELYNET_DEBUG=1 shows the traceback."""
+    # Importing PyTorch and scikit-learn sets off full garbage collections, as does exiting. They free nothing of note.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     from likelynet.cli.app import app
 
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -31,7 +31,7 @@ class GroupTally:
             raise ValueError("scores by group are for one target; evaluate a model of several without by=")
         else:
             columns["covered"] = weight * (abs(outcomes.pit - 0.5) <= self.level / 2)
-            mean, value, variance = outcomes.predictions.mean, outcomes.value, outcomes.predictions.variance
+            mean, value, variance = outcomes.mean, outcomes.value, outcomes.predictions.variance
         if has_classes or outcomes.totals:
             columns |= {
                 "predicted_total": weight * mean,

@@ -115,7 +115,7 @@ class Outcomes:
             return np.where(values[:, 0] == values[:, -1], values[:, 0], np.nan)
         value = values[:, 0] if values.shape[1] == 1 or family.support.has_trials else values
         if family.has("circular"):
-            centre = self.predictions.mean
+            centre = self.mean
             if centre.shape == value.shape:
                 nearest = centre + (value - centre + np.pi) % (2 * np.pi) - np.pi
                 return np.where(self.predictions.angles, nearest, value)
@@ -129,6 +129,11 @@ class Outcomes:
         )
 
     @functools.cached_property
+    def mean(self) -> np.ndarray:
+        """Kept, as some families need an integral for it."""
+        return self.predictions.mean
+
+    @functools.cached_property
     def totals(self) -> tuple[float, float, float] | None:
         """The predicted and the actual total of a target of one number, and the standard error of their difference."""
         family = self.predictions.family
@@ -139,7 +144,7 @@ class Outcomes:
             or self.value.ndim > 1
         ):
             return None
-        if not np.isfinite([mean := self.predictions.mean, self.value]).all():
+        if not np.isfinite([mean := self.mean, self.value]).all():
             return None
         residuals = self.value - mean
         error = np.linalg.norm(self.weight * (residuals - np.average(residuals, weights=self.weight)))

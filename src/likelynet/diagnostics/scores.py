@@ -179,7 +179,7 @@ class Tally:
             "coverage", np.where(np.isnan(value), np.nan, (lower <= value) & (value <= upper)), weight
         )
         self._record("crps", predictions.crps(value), weight)
-        self._record("squared_error", (predictions.mean - value) ** 2, weight)
+        self._record("squared_error", (outcomes.mean - value) ** 2, weight)
         for level in PINBALL_LEVELS:
             error = value - (known[level] if level in known else predictions.icdf(level))
             self._record("pinball", np.maximum(level * error, (level - 1) * error), weight)

@@ -86,7 +86,7 @@ def averages(
         >>> figure = ln.plots.averages(model.predict_distribution(table), table["food_share"])
     """
     outcomes, ax = Outcomes.of(distribution, y), axes(ax)
-    mean, value, weight = outcomes.predictions.mean, outcomes.value, outcomes.weight
+    mean, value, weight = outcomes.mean, outcomes.value, outcomes.weight
     if dates is None:
         groups = np.array_split(np.argsort(mean, kind="stable"), min(10, len(mean)))
         at = np.arange(1, len(groups) + 1)
