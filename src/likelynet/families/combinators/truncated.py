@@ -14,15 +14,18 @@ from likelynet.families.core.supports import Interval, in_single_precision
 from likelynet.families.core.units import Units
 from likelynet.families.laws import Law
 from likelynet.families.laws.rows import Line
+from likelynet.kernels import can_inspect
 from likelynet.numerics.columns import Columns, TensorColumns, Value
 from likelynet.numerics.elementary import absolute, constant_like, widen_if
 from likelynet.numerics.special import SHARP
 from likelynet.numerics.tails import Tail
 
+_LEAST_KEPT = 1e-200  # leaves room for the smallest share of it that is asked for, above underflow
+
 
 @dataclass(frozen=True, eq=False)
 class TruncatedLaw(Law):
-    """It works from log tails, as the base's probability of the whole range may underflow."""
+    """It works from log tails if the base's probability of the whole range may underflow, or a gradient is needed."""
 
     raw: Tensor
     family: "Truncated"
@@ -36,6 +39,8 @@ class TruncatedLaw(Law):
 
     def _tail(self, x: Tensor, upper: bool) -> Tensor:
         family, raw = self.family, TensorColumns(self.raw)
+        if not x.requires_grad and (kept := self._kept()) is not None:
+            return (self._from_limit(x, upper) / kept).clamp(0, 1)
         x = x.unsqueeze(-1)
         part = (
             family.probability(raw, x, family.limits[1])
@@ -43,6 +48,38 @@ class TruncatedLaw(Law):
             else family.probability(raw, family.limits[0], x)
         )
         return (part.log - family.probability(raw, *family.limits).log).exp().clamp(max=1).squeeze(-1)
+
+    def _kept(self) -> Tensor | None:
+        """The base's probability of the range, if the base's own tails can be used: they are quicker than log tails."""
+        if self.raw.requires_grad or not can_inspect(self.raw):
+            return None
+        kept = self._from_limit(self._limit(True), False)
+        return kept if (kept > _LEAST_KEPT).all() else None
+
+    def _limit(self, upper: bool) -> Tensor:
+        return self.raw.new_tensor(self.family.high if upper else self.family.low)
+
+    def _outside(self, upper: bool) -> tuple[Law, Tensor, Tensor]:
+        """The base, its probability of lying past one limit, and that of not doing so."""
+        base = self.family.base.law(self.raw)
+        return base, base.tail(self._limit(upper), upper), base.tail(self._limit(upper), not upper)
+
+    def _from_limit(self, x: Tensor, upper: bool) -> Tensor:
+        """The base's probability between one limit and x. Tails near 1 would cancel, so the others serve there."""
+        base, outside, rest = self._outside(upper)
+        part, is_large = base.tail(x, upper) - outside, outside > 0.99
+        return torch.where(is_large, rest - base.tail(x, not upper), part) if is_large.any() else part
+
+    def landmarks(self, q: Tensor, upper: bool, of_density: bool = False) -> list[Tensor]:
+        if (kept := self._kept()) is None:
+            return super().landmarks(q, upper, of_density)
+        base, outside, rest = self._outside(upper)
+        # A smaller step from the limit would be lost in rounding.
+        step = torch.maximum(q * kept, 1e-13 * torch.minimum(outside, rest))
+        points = torch.where(
+            outside < 0.5, base.quantile(outside + step, upper), base.quantile(rest - step, not upper)
+        )
+        return [points.clamp(self.family.low, self.family.high)]
 
     def sketch(self) -> tuple[Tensor, Tensor]:
         median = self.family.base.law(self.raw).quantile(self.raw.new_tensor(0.5), False)
