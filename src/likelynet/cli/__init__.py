@@ -1,6 +1,5 @@
 """The command line: files in, text and files out."""
 
-import atexit
 import gc
 import io
 import os
@@ -23,9 +22,8 @@ _LISTS = (
 
 def main() -> None:
     """Whatever goes wrong ends as one message and a non-zero status. LIKELYNET_DEBUG=1 shows the traceback."""
-    # Importing PyTorch and scikit-learn sets off full garbage collections, as does exiting. They free nothing of note.
+    # Importing PyTorch and scikit-learn would set off several full garbage collections, which free little.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
-    atexit.register(gc.freeze)
     from likelynet.cli.app import app
 
     if isinstance(sys.stdout, io.TextIOWrapper):
