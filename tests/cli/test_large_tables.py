@@ -74,23 +74,10 @@ def test_a_stray_cell_far_down_is_named_and_leaves_no_output(table, monkeypatch)
 def test_a_file_sorted_by_its_target_streams_to_the_same_model(table, monkeypatch):
     table.write_parquet("shuffled.parquet")
     table.sort("y").with_row_index("id").write_parquet("sorted.parquet", row_group_size=2000)
-    run("fit", "shuffled.parquet", "--target", "y", "--family", "normal", "--out", "whole")
+    options = ["--target", "y", "--family", "normal", "--preset", "fast"]
+    run("fit", "shuffled.parquet", *options, "--out", "whole")
     lower_limits(monkeypatch)
-    assert (
-        "30,000 rows"
-        in run(
-            "fit",
-            "sorted.parquet",
-            "--target",
-            "y",
-            "--family",
-            "normal",
-            "--drop",
-            "id",
-            "--out",
-            "streamed",
-        ).out
-    )
+    assert "30,000 rows" in run("fit", "sorted.parquet", *options, "--drop", "id", "--out", "streamed").out
     assert nll("streamed") == pytest.approx(nll("whole"), abs=0.01)
     run("predict", "streamed", "sorted.parquet", "--keep", "id", "x", "--out", "result.parquet")
     result = pl.read_parquet("result.parquet")

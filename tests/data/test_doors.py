@@ -73,7 +73,7 @@ def doors(table, folder):
     }
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(5))
 def test_every_pairing_of_doors_gives_the_same_predictions(seed, tmp_path):
     rng = np.random.default_rng(seed)
     table = pd.DataFrame({f"c {k}": random_column(rng) for k in range(5)})

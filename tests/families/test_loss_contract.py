@@ -75,22 +75,30 @@ def test_first_and_second_derivatives(row):
     assert torch.autograd.gradgradcheck(lambda x: ln.nll(row.family, x, target), inputs, fast_mode=True)
 
 
-@over_families()
-def test_weights_count_rows_and_masked_rows_may_hold_anything(row):
+def check_weights_and_masks(row, reduction):
     raw, target = row.inputs("typical", 40)
-    weight, kept = torch.arange(40) % 3, torch.arange(40) % 5 > 0
-    repeats = weight * kept
-    repeated = raw.repeat_interleave(repeats, 0).requires_grad_()
-    want = ln.nll(row.family, repeated, target.repeat_interleave(repeats, 0))
-    (want_gradient,) = torch.autograd.grad(want, repeated)
+    weight, kept = torch.arange(40.0) % 3, torch.arange(40) % 5 > 0
+    repeats = (weight * kept).long()
+    each = loss_and_gradient(row.family, raw, target).float() * repeats.unsqueeze(-1)
+    want = each / repeats.sum() if reduction == "mean" else each
     raw[~kept], target[~kept] = math.nan, -math.inf
     for route in (ln.nll, lambda family, raw, *data: run_on_tensors(raw, Call(family, *data))):
         leaf = raw.clone().requires_grad_()
-        loss = route(row.family, leaf, target, weight, kept)
+        loss = route(row.family, leaf, target, weight, kept, reduction)
         (gradient,) = torch.autograd.grad(loss, leaf)
-        torch.testing.assert_close(loss, want)
-        torch.testing.assert_close(gradient.sum(0), want_gradient.sum(0))
+        torch.testing.assert_close([loss, gradient], [want[:, 0].sum(), want[:, 1:]], atol=1e-4, rtol=2e-5)
         assert not gradient[repeats == 0].any()
+
+
+@over_families()
+def test_weights_count_rows_and_masked_rows_may_hold_anything(row):
+    check_weights_and_masks(row, "sum")
+
+
+# A mean compiles another kernel, which differs only in adding up the weights.
+@over_families(lambda family: family.cellwise or family.name in ("gamma", "binomial", "Censored(normal)"))
+def test_a_mean_is_over_the_weights(row):
+    check_weights_and_masks(row, "mean")
 
 
 @over_families()
@@ -100,7 +108,7 @@ def test_a_bad_target_is_an_error_and_a_nan_output_a_nan_loss(row):
     broken = target.clone()
     broken[[3, 7]] = -math.inf
     with pytest.raises(ValueError, match=r"2 of 20 targets are outside the support.*position 3"):
-        ln.nll(row.family, raw, broken)
+        ln.nll(row.family, raw, broken, reduction="none")
     assert torch.func.vmap(lambda x, t: ln.nll(row.family, x, t))(raw, broken).isnan().sum() == 2
     raw[4] = math.nan
     assert ln.nll(row.family, raw, target, reduction="none").isnan().nonzero().tolist() == [[4]]

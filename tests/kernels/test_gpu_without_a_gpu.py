@@ -13,7 +13,7 @@ triton = pytest.importorskip("triton")
 
 
 def test_results_in_the_interpreter():
-    command = [sys.executable, "-m", "pytest", "-q", Path(__file__).with_name("in_the_interpreter.py")]
+    command = [sys.executable, "-m", "pytest", "-qn0", Path(__file__).with_name("in_the_interpreter.py")]
     result = subprocess.run(
         command, env={**os.environ, "TRITON_INTERPRET": "1"}, capture_output=True, text=True
     )

@@ -50,11 +50,15 @@ def test_onnx_runtime_reproduces_predict(kind, tmp_path):
 
 
 @over_families()
-def test_every_family_is_exported_or_says_why_not(row, tmp_path):
-    X = pd.DataFrame({"x": np.linspace(-1, 1, 300)})
-    raw = row.typical + torch.tensor(X.to_numpy()) * (torch.arange(len(row.typical)) == 0)
-    model = ln.Regressor(row.family, "fast").fit(
-        X, draw(row.family, raw, torch.Generator().manual_seed(0)).numpy()
+def test_every_family_learns_is_saved_and_is_exported_or_says_why_not(row, tmp_path):
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(500, 2)), columns=["x", "noise"])
+    raw = row.typical + torch.tensor(X[["x"]].to_numpy()) * (torch.arange(len(row.typical)) == 0)
+    y = draw(row.family, raw, torch.Generator().manual_seed(0)).numpy()
+    model = ln.Regressor(row.family, "fast").fit(X, y)
+    assert -ln.nll_scorer(model, X, y) < ln.nll(row.family, raw, y) + 0.1
+    model.save(tmp_path / "model")
+    np.testing.assert_equal(
+        *(ln.evaluate(own, X[:50], y[:50]) for own in (ln.load(tmp_path / "model"), model))
     )
     if row.family.has("circular"):
         with pytest.raises(ValueError, match="cannot be exported"):

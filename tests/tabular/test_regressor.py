@@ -5,7 +5,6 @@ import pandas as pd
 import polars as pl
 import pytest
 import torch
-from family_table import draw, over_families
 from scipy import special, stats
 from sklearn.model_selection import cross_validate
 from tables import mixed_table, numeric_table
@@ -253,18 +252,6 @@ def test_conformal_intervals_cover_under_a_wrong_family(family):
         lower, upper = model.predict_interval(X[3000:], level).T
         assert level - 0.03 < np.mean((lower <= y[3000:]) & (y[3000:] <= upper)) < level + 0.08
     assert np.isinf(model.calibrate(X[:5], y[:5]).predict_interval(X[:1])[0, 1])
-
-
-@over_families()
-def test_every_family_learns_saves_and_loads(row, tmp_path):
-    X = np.random.default_rng(0).normal(size=(500, 2))
-    raw = row.typical + torch.tensor(X[:, :1]) * (torch.arange(len(row.typical)) == 0)
-    y = draw(row.family, raw, torch.Generator().manual_seed(0)).numpy()
-    model = fast(row.family).fit(X, y)
-    scores = ln.evaluate(model, X[:100], y[:100])
-    assert -ln.nll_scorer(model, X, y) < ln.nll(row.family, raw, y) + 0.1
-    model.save(tmp_path / "model")
-    np.testing.assert_equal(ln.evaluate(ln.load(tmp_path / "model"), X[:100], y[:100]), scores)
 
 
 def test_several_targets_with_missing_cells():
