@@ -95,10 +95,14 @@ def test_weights_count_rows_and_masked_rows_may_hold_anything(row):
     check_weights_and_masks(row, "sum")
 
 
-# A mean compiles another kernel, which differs only in adding up the weights.
+# A mean compiles two more kernels, which differ only in whether they add up weights.
 @over_families(lambda family: family.cellwise or family.name in ("gamma", "binomial", "Censored(normal)"))
 def test_a_mean_is_over_the_weights(row):
     check_weights_and_masks(row, "mean")
+    raw, target = row.inputs("typical", 200)
+    loss = ln.nll(row.family, leaf := raw.clone().requires_grad_(), target)
+    want = loss_and_gradient(row.family, raw, target).float() / 200
+    torch.testing.assert_close([loss, *torch.autograd.grad(loss, leaf)], [want[:, 0].sum(), want[:, 1:]])
 
 
 @over_families()

@@ -29,9 +29,9 @@ def test_function_transforms(row):
 def test_it_compiles_as_one_graph(row):
     torch.compiler.reset()
     raw, target = row.inputs("typical", 6)
-    compiled = torch.compile(ln.Loss(row.family), fullgraph=True, backend="eager")
-    torch.testing.assert_close(compiled(raw, target), ln.nll(row.family, raw, target))
-    assert compiled(raw, torch.full_like(target, -torch.inf)).isnan()
+    compiled = torch.compile(ln.Loss(row.family, "none"), fullgraph=True, backend="eager")
+    torch.testing.assert_close(compiled(raw, target), ln.nll(row.family, raw, target, reduction="none"))
+    assert compiled(raw, torch.full_like(target, -torch.inf)).isnan().all()
 
 
 def test_compiled_gradient_by_name_with_weights_mask_and_exposure():

@@ -74,8 +74,8 @@ class TweedieLaw(Law):
         return from_polar(fall.exp(), self.rate * size * angle.sin())
 
     def distance(self, x: Tensor) -> Tensor:
-        inside = x.clamp(min=0)
-        return inside - x + by_rows("the Tweedie CRPS", TweedieLaw._summed_distance, self, inside, chunk=4096)
+        inside, summed = x.clamp(min=0), functools.partial(TweedieLaw._summed_distance)
+        return inside - x + by_rows("the Tweedie CRPS", summed, self, inside, chunk=4096)
 
     def _summed_distance(self, x: Tensor) -> Tensor:
         """For a gamma of shape a and scale 1, E|X − z| = (z − a)(2 F(z) − 1) + 2 z f(z)."""

@@ -1,5 +1,6 @@
 """Walk a traced program in the order that a kernel computes it. Back ends supply the instructions."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,11 @@ from likelynet.numerics.graph import OPTIONAL, REDUCTIONS, ROW, Node, needed_for
 Register = Any
 Cell = Any
 """A back end's name for the cell, or group of cells, that a pass over a row has reached."""
+
+
+def in_single_range(value: float) -> float:
+    """Infinite if it is too large for single precision, which `struct` would refuse to pack."""
+    return value if abs(value) < 3.4e38 else value * math.inf
 
 
 class Emitter:

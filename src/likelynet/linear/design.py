@@ -235,7 +235,7 @@ class Design:
         context = {
             aliases[text]: pd.Series(own)
             if type(own) is pd.Categorical
-            else np.broadcast_to(own, rows)
+            else np.full(rows, own)
             if np.isscalar(own)
             else own
             for text, own in factors.items()

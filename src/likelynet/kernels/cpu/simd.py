@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from likelynet.kernels.cpu.plan import Job, Plan
-from likelynet.kernels.emitter import Cell, Emitter, Register
+from likelynet.kernels.emitter import Cell, Emitter, Register, in_single_range
 from likelynet.kernels.formula import Program
 from likelynet.numerics.graph import ROW, Node
 
@@ -153,7 +153,9 @@ class Block(Emitter):
         return ir.VectorType(element, self.lanes)
 
     def constant(self, value: float, element: ir.Type | None = None) -> Register:
-        return ir.Constant(self.vector(element or self.scalar), [value] * self.lanes)
+        element = element or self.scalar
+        value = in_single_range(value) if element == FLOAT else value
+        return ir.Constant(self.vector(element), [value] * self.lanes)
 
     def shuffle(self, vector: Register, order: list[int], second: Register | None = None) -> Register:
         indices = ir.Constant(ir.VectorType(I32, len(order)), order)

@@ -5,7 +5,7 @@ import math
 import struct
 from collections.abc import Callable, Iterator
 
-from likelynet.kernels.emitter import Cell, Emitter, Register
+from likelynet.kernels.emitter import Cell, Emitter, Register, in_single_range
 from likelynet.kernels.formula import UNROLLED_CELLS, Program
 from likelynet.numerics.graph import ANY_WIDTH, ROW, Node
 
@@ -121,9 +121,8 @@ class _Writer(Emitter):
 
     def constant(self, value: float, shape: str | None = None) -> str:
         # By its bits: a literal would be rounded to single precision, and NaN has none.
-        rounded = value if abs(value) < 3.4e38 or not self.program.single else value * math.inf
         (bits,) = (
-            struct.unpack("i", struct.pack("f", rounded))
+            struct.unpack("i", struct.pack("f", in_single_range(value)))
             if self.program.single
             else struct.unpack("q", struct.pack("d", value))
         )
