@@ -33,7 +33,7 @@ def main():
         if label := next((name for name in ranked if model.schema_[name].kind == "label"), None):
             changes[f"{label} unseen"] = {label: "a new label"}
         covered = (ln.evaluate(model, test.assign(**change))["pit_coverage"] for change in changes.values())
-        print(f"{item:12}" + "; ".join(map("{} {:.3f}".format, changes, covered)), flush=True)
+        print(f"{item:12}" + "; ".join(map("{} {:.3f}".format, changes, covered, strict=True)), flush=True)
 
 
 if __name__ == "__main__":

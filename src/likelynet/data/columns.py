@@ -4,7 +4,7 @@ import contextvars
 import dataclasses
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -24,8 +24,6 @@ from likelynet.data.messages import CellError, option
 from likelynet.data.schema import ANY_ZONE, Column, Kind
 from likelynet.data.series import as_text, distinct_labels
 from likelynet.data.table import Table
-
-T = TypeVar("T")
 
 _EXPECTED = {
     "number": "a number",
@@ -49,7 +47,7 @@ class Labels(NamedTuple):
     of_row: np.ndarray
 
 
-def for_each(read: Callable[[int], T], columns: Sequence[int], table: Table) -> list[T]:
+def for_each[T](read: Callable[[int], T], columns: Sequence[int], table: Table) -> list[T]:
     """Polars converts a single column on a single core, but releases the GIL."""
     if table.rows < _ROWS_FOR_THREADS or len(columns) < 2 or not isinstance(table.native, pl.DataFrame):
         return list(map(read, columns))

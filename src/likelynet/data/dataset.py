@@ -28,7 +28,7 @@ class Features:
     def rows(self) -> int:
         return len(self.numbers)
 
-    def take(self, rows: RowIndex) -> "Features":
+    def take(self, rows: RowIndex) -> Features:
         return dataclasses.replace(
             self,
             numbers=self.numbers[rows],
@@ -46,7 +46,7 @@ class Dataset:
     features: Features
     target: np.ndarray  # (rows, columns) of float64, in the form that `schema.target` states
     observed: Observations  # the same rows as they were given, with their weights and groups
-    more: Iterator["Dataset"] | None = (
+    more: Iterator[Dataset] | None = (
         None  # if these rows are a sample: this process's others, to be read once
     )
     recurrence: float = 0.0  # the share of new rows that may be expected to be copies of these
@@ -63,10 +63,10 @@ class Dataset:
     def groups(self) -> np.ndarray | None:
         return self.observed.groups
 
-    def followed_by(self, pieces: Iterator["Dataset"]) -> "Dataset":
+    def followed_by(self, pieces: Iterator[Dataset]) -> Dataset:
         return dataclasses.replace(self, more=itertools.chain(self.more or (), pieces))
 
-    def take(self, rows: np.ndarray) -> "Dataset":
+    def take(self, rows: np.ndarray) -> Dataset:
         return Dataset(
             self.schema,
             self.features.take(rows),

@@ -58,7 +58,7 @@ class Drift:
         self.far: dict[str, tuple[int, np.ndarray, float]] = {}  # how many, the largest distances, an example
         self.without_zone: dict[str, None] = {}
 
-    def add(self, features: Features) -> "Drift":
+    def add(self, features: Features) -> Drift:
         usual, numbers = self.usual, features.numbers
         self.rows += features.rows
         self.without_zone |= dict.fromkeys(features.without_zone)

@@ -76,7 +76,7 @@ class Observations:
     in_seconds: bool
     empty_targets: int  # rows that were left out
 
-    def take(self, rows: np.ndarray) -> "Observations":
+    def take(self, rows: np.ndarray) -> Observations:
         groups = None if self.groups is None else np.unique(self.groups[rows], return_inverse=True)[1]
         taken = {"y": self.y[rows], "weight": self.weight[rows], "kept": self.kept[rows], "groups": groups}
         return dataclasses.replace(self, table=self.table.take(rows), **taken)

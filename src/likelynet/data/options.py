@@ -41,7 +41,7 @@ class ReadOptions:
         if self.encoding is not None:
             try:
                 "a".encode(self.encoding)
-            except (LookupError, ValueError):
+            except LookupError, ValueError:
                 raise self._refusal("encoding", "name an encoding, such as utf-8 or cp1252") from None
 
     def _refusal(self, name: str, rule: str) -> ValueError:

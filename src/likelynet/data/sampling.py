@@ -53,7 +53,7 @@ class _Held(NamedTuple):
     targets: pl.DataFrame
     fills: np.ndarray  # whether the row has the first filled cell of some column
 
-    def take(self, rows: np.ndarray) -> "_Held":
+    def take(self, rows: np.ndarray) -> _Held:
         return _Held(self.table.take(rows), self.keys[rows], self.targets[rows], self.fills[rows])
 
 

@@ -68,7 +68,7 @@ class Source:
             if not rows and share.of == 1:
                 raise ValueError("it has no rows of data below the column names")
 
-    def laid_out_as(self, earlier: ReadOptions, names: Sequence[str]) -> "Source":
+    def laid_out_as(self, earlier: ReadOptions, names: Sequence[str]) -> Source:
         """Split as an earlier file was, if that finds more of these columns than working the layout out does."""
         if not self.is_file:
             return self

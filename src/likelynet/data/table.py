@@ -51,13 +51,13 @@ class Table:
         self.rows, self.width = native.shape
 
     @staticmethod
-    def in_memory(X: Any, origin: Origin) -> "Table":
+    def in_memory(X: Any, origin: Origin) -> Table:
         native = _as_native(X)
         check_width(native.shape[1])
         return Table(native, list(native.columns) if hasattr(native, "columns") else None, origin)
 
     @staticmethod
-    def of_sheet(sheet: Sheet, file_name: str, options: ReadOptions, settled: dict[str, str]) -> "Table":
+    def of_sheet(sheet: Sheet, file_name: str, options: ReadOptions, settled: dict[str, str]) -> Table:
         """Wholly empty rows are skipped, unless a program wrote them."""
         frame, row_numbers = sheet.frame, np.arange(sheet.frame.height) + sheet.first_row
         if sheet.format != "parquet" and not (filled := has_content(frame)).all():
@@ -212,11 +212,11 @@ class Table:
                 columns.append(head.cells(column))
         return shared_decimal(columns)
 
-    def take(self, rows: np.ndarray | slice) -> "Table":
+    def take(self, rows: np.ndarray | slice) -> Table:
         native = self.native.iloc[rows] if hasattr(self.native, "iloc") else self.native[rows]
         return Table(native, self.keys, self.origin, self.row_numbers[rows])
 
-    def mixed(self, rows: np.ndarray, column: int, donors: np.ndarray) -> "Table":
+    def mixed(self, rows: np.ndarray, column: int, donors: np.ndarray) -> Table:
         """Those rows, with one column taken from the rows `donors`."""
         table, values = self.take(rows), self.take(donors).native_column(column)
         native = table.native
@@ -231,7 +231,7 @@ class Table:
         return Table(native, self.keys, self.origin, table.row_numbers)
 
     @staticmethod
-    def joined(pieces: Sequence["Table"]) -> "Table":
+    def joined(pieces: Sequence[Table]) -> Table:
         """Pieces of one file."""
         if len(pieces) == 1:
             return pieces[0]

@@ -37,7 +37,7 @@ class Outcomes:
     weight: np.ndarray
 
     @staticmethod
-    def of(distribution: "Predictions | Predictive | Outcomes", y: Any, weight: Any = None) -> "Outcomes":
+    def of(distribution: Predictions | Predictive | Outcomes, y: Any, weight: Any = None) -> Outcomes:
         if isinstance(distribution, Outcomes):
             return distribution
         if y is None:
@@ -70,7 +70,7 @@ class Outcomes:
         return Outcomes(predictions[kept], target[kept], weight[kept])
 
     @staticmethod
-    def joined(parts: "list[Outcomes]") -> "Outcomes":
+    def joined(parts: list[Outcomes]) -> Outcomes:
         if len(parts) == 1:
             return parts[0]
         raws = [own.predictions.distribution.raw for own in parts]
@@ -86,7 +86,7 @@ class Outcomes:
     def __len__(self) -> int:
         return len(self.target)
 
-    def sample(self, most: int) -> "Outcomes":
+    def sample(self, most: int) -> Outcomes:
         rows = evenly(np.arange(len(self)), most)
         return (
             self

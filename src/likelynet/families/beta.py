@@ -147,7 +147,7 @@ class BetaParameters(NamedTuple):
     log_precision: Value
 
     @staticmethod
-    def from_raw(logit: Value, log_precision: Value) -> "BetaParameters":
+    def from_raw(logit: Value, log_precision: Value) -> BetaParameters:
         minus_log_rest, minus_log_mean = softpluses(logit)
         return BetaParameters(
             *sigmoids(logit), exp(log_precision), -minus_log_mean, -minus_log_rest, log_precision

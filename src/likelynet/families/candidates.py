@@ -44,7 +44,7 @@ class Candidates(NamedTuple):
         math.inf,
     )  # which no training row passes, nor should a prediction
 
-    def those(self, test: Callable[[Family], object]) -> "Candidates":
+    def those(self, test: Callable[[Family], object]) -> Candidates:
         return self._replace(
             presumed=list(filter(test, self.presumed)), bounded=list(filter(test, self.bounded))
         )
@@ -53,7 +53,7 @@ class Candidates(NamedTuple):
     def families(self) -> list[Family]:
         return [*self.presumed, *self.bounded]
 
-    def accepting(self, target: Tensor) -> "Candidates":
+    def accepting(self, target: Tensor) -> Candidates:
         """Those whose support holds these further rows."""
         columns = TensorColumns(target)
         return self.those(lambda f: f.accepts(TensorColumns(target.new_zeros(f.n_outputs)), columns).all())

@@ -24,7 +24,7 @@ from likelynet.numerics.elementary import log, where
 from likelynet.numerics.tails import Tail, Tails
 
 # A compiled graph can hold only plain values, so it holds a family's token.
-_by_token: "WeakValueDictionary[str, Custom]" = WeakValueDictionary()
+_by_token: WeakValueDictionary[str, Custom] = WeakValueDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class GivenLaw(Law):
     """It uses the CDF or the sampler that a user gave, and quadrature for the rest."""
 
     raw: Tensor
-    family: "Custom"
+    family: Custom
 
     def inner_axes(self, field: str) -> int:
         return 1

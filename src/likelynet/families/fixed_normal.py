@@ -52,10 +52,10 @@ class FixedNormal(CellwiseFamily):
             widen_if(32 * (1 + loss * loss) < -constant)
         return loss, [z * (1 / self.scale)]
 
-    def standardised(self, units: Units) -> "FixedNormal":
+    def standardised(self, units: Units) -> FixedNormal:
         return FixedNormal(self.size, units.standardise_length(self.scale))
 
-    def with_fitted_options(self, raw: Tensor, target: Tensor, weight: Tensor) -> "FixedNormal":
+    def with_fitted_options(self, raw: Tensor, target: Tensor, weight: Tensor) -> FixedNormal:
         variance = weight @ (raw - target).square().mean(-1) / weight.sum()
         return FixedNormal(self.size, variance.sqrt().item() or 1e-12 * self.scale)
 

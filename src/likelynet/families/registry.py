@@ -94,7 +94,7 @@ def _parsed(text: str) -> Family:
         return family(
             built(ast.parse(re.sub(r"at=([-+.e\d, ]+)\)", r"at=[\1])", text.strip()), mode="eval").body)
         )
-    except (SyntaxError, KeyError, TypeError, RecursionError):
+    except SyntaxError, KeyError, TypeError, RecursionError:
         raise ValueError(f"There is no family {text!r}. Write one such as 'Mixture(gamma, 2)'.") from None
 
 

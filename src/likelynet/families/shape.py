@@ -33,7 +33,7 @@ class Shape(NamedTuple):
     counts: np.ndarray
 
     @staticmethod
-    def of(y: np.ndarray) -> "Shape":
+    def of(y: np.ndarray) -> Shape:
         return Shape(*np.unique(y, return_counts=True))
 
     @property
@@ -47,7 +47,7 @@ class Shape(NamedTuple):
     def quantile(self, level: float) -> float:
         return float(self.values[np.searchsorted(np.cumsum(self.counts), level * self.rows)])
 
-    def without(self, points: tuple[float, ...]) -> "Shape":
+    def without(self, points: tuple[float, ...]) -> Shape:
         kept = ~np.isin(self.values, points)
         return Shape(self.values[kept], self.counts[kept]) if kept.any() else self
 

@@ -67,7 +67,7 @@ class Call(NamedTuple):
     divisor: torch.Tensor | None = None  # of a sum; 0 counts as 1
 
     @staticmethod
-    def of(formula: Formula, reduction: Reduction, *tensors: Any) -> "Call":
+    def of(formula: Formula, reduction: Reduction, *tensors: Any) -> Call:
         target, weight, mask, class_weight, divisor = tensors
         return Call(formula, target, weight, mask, reduction, class_weight, divisor)
 

@@ -61,7 +61,7 @@ def formula_columns(schema: Schema, features: Features) -> dict[str, Any]:
 
 
 class Matrix(NamedTuple):
-    design: "Design"  # with whatever these rows have taught it
+    design: Design  # with whatever these rows have taught it
     values: np.ndarray
     offset: np.ndarray
     wiggles: list[np.ndarray]  # for each smooth
@@ -73,12 +73,12 @@ class Grouping:
     """A random effect: terms whose coefficients differ from one level of some columns to the next."""
 
     name: str
-    varying: "Design"
+    varying: Design
     columns: list[str]
     levels: np.ndarray  # (levels, columns), of numbers or of labels' codes
 
     @staticmethod
-    def learnt(text: str, columns: dict[str, Any], features: Features) -> "Grouping":
+    def learnt(text: str, columns: dict[str, Any], features: Features) -> Grouping:
         terms, names = random_effect(text)
         levels = pd.DataFrame(_keys(columns, names)).drop_duplicates()
         varying = Design(terms).evaluate(columns, features).design

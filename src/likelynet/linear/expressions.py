@@ -239,7 +239,7 @@ def as_numbers(value: Any, name: str) -> np.ndarray:
     """False and true are 0 and 1, and labels that are all numbers are those numbers."""
     try:
         return np.asarray(value, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"{quoted(name)} holds labels, where numbers are needed") from None
 
 

@@ -102,7 +102,7 @@ class FittedLinear(Fitted):
         grouping = [column.name for column in self.schema.labelled if column.name not in self.explanatory]
         check_complete(self.schema, features, exempt=grouping)
 
-    def linear(self, features: Features, groups: Groups = "own") -> "Linear":
+    def linear(self, features: Features, groups: Groups = "own") -> Linear:
         return Linear(self, features, groups)
 
     def raw_of(self, predictors: np.ndarray) -> np.ndarray:

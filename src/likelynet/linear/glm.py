@@ -433,7 +433,7 @@ class GLM(NumericModel, ClassModel):
         below, above = predictions.cdf(value) - half, predictions.sf(value) + half
         return np.where(below < above, special.ndtri(below), -special.ndtri(above))
 
-    def likelihood_ratio_test(self, other: "GLM") -> RatioTest:
+    def likelihood_ratio_test(self, other: GLM) -> RatioTest:
         """Whether the larger of two models fits better than chance explains. The smaller must be nested in it.
 
         Examples:

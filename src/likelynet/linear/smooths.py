@@ -27,7 +27,7 @@ class Arguments(NamedTuple):
     period: float | None
 
     @staticmethod
-    def of(text: str) -> "Arguments":
+    def of(text: str) -> Arguments:
         call: Any = expression(text).tree
         given = {own.arg: own.value for own in call.keywords}
         by = given.pop("by", None)
@@ -60,7 +60,7 @@ class Smooth:
     middle: float  # where its straight line is 0
 
     @staticmethod
-    def learnt(text: str, value_of: Callable[[ast.expr], Any]) -> list["Smooth"]:
+    def learnt(text: str, value_of: Callable[[ast.expr], Any]) -> list[Smooth]:
         """One smooth, or one for each level of its category."""
         arguments = Arguments.of(text)
         x, by = _inputs(text, value_of)

@@ -40,14 +40,14 @@ class Predictions:
     def __len__(self) -> int:
         return len(self.distribution.raw)
 
-    def __getitem__(self, rows: Any) -> "Predictions":
+    def __getitem__(self, rows: Any) -> Predictions:
         whole = self.distribution
         if isinstance(rows, str):
             return Predictions(whole[rows])
         index = torch.from_numpy(np.atleast_1d(np.arange(len(self))[rows]))
         return Predictions(whole[index], self.classes)
 
-    def with_uncertainty(self) -> "Predictions":
+    def with_uncertainty(self) -> Predictions:
         """These distributions with the uncertainty of the model's coefficients. A network's members already hold it."""
         return self
 

@@ -4,14 +4,12 @@ import contextlib
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import distributed
 
 from likelynet.data.files.sheet import Share
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,7 @@ class Team:
         """Which part of a large table this process reads."""
         return Share(self.rank, self.count, self.gather)
 
-    def gather(self, own: T) -> list[T]:
+    def gather[T](self, own: T) -> list[T]:
         """Collect one value from each process."""
         if self.count == 1:
             return [own]
@@ -39,7 +37,7 @@ class Team:
         distributed.all_gather_object(everyones, own)
         return everyones
 
-    def agree(self, own: T) -> T:
+    def agree[T](self, own: T) -> T:
         """The leader's value. Machines may round differently, and must not decide differently."""
         values = [own if self.leads else None]
         if self.count > 1:
@@ -54,7 +52,7 @@ class Team:
 
     @staticmethod
     @contextlib.contextmanager
-    def joined(device: str = "cpu") -> Iterator["Team"]:
+    def joined(device: str = "cpu") -> Iterator[Team]:
         """Under `with`, the team that `torchrun` started. The device "cuda" then means this process's own GPU."""
         if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "MASTER_ADDR" not in os.environ:
             yield Team()

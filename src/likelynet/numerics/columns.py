@@ -1,7 +1,5 @@
 """How a formula sees a row of raw outputs or of the target."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

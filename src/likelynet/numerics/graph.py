@@ -1,7 +1,5 @@
 """Symbolic values. Running a formula on them records the graph that a kernel is generated from."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 

@@ -92,7 +92,7 @@ class _Recorder(TorchDispatchMode):
 
     def _each(self, step: Callable[..., int], *tensors: Tensor) -> Tensor:
         tensors = torch.broadcast_tensors(*tensors)
-        places = map(step, *(tensor.flatten().tolist() for tensor in tensors))
+        places = map(step, *(tensor.flatten().tolist() for tensor in tensors), strict=True)
         return torch.tensor(list(places), device="cpu").view(tensors[0].shape)
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -55,7 +55,7 @@ class Ensemble(nn.Module):
             self.biases[layer].normal_(0, 0.3 if layer else 0.15, generator=generator)
 
     @torch.no_grad()
-    def with_flags(self, channels: int, count: int, generator: torch.Generator) -> "Ensemble":
+    def with_flags(self, channels: int, count: int, generator: torch.Generator) -> Ensemble:
         """A copy that takes `count` further channels of 0 or 1, after the `channels` that this one takes."""
         shape, basis = self.shape, self.basis
         wider = Ensemble(shape._replace(inputs=shape.inputs + count, gates=shape.gates + 1))
@@ -140,7 +140,7 @@ class Ensemble(nn.Module):
         }
 
     @staticmethod
-    def restored(shape: Shape, tensors: dict[str, np.ndarray]) -> "Ensemble":
+    def restored(shape: Shape, tensors: dict[str, np.ndarray]) -> Ensemble:
         """Nothing is allocated from the stated shape: the tensors must match it, and take its place."""
         if not 0 < shape.depth < len(tensors):
             raise ValueError(f"a depth of {shape.depth}")

@@ -61,7 +61,7 @@ class ParquetParts:
         with _as_parquet("it"):
             frames = [pl.read_parquet(part.path, glob=False, hive_partitioning=False) for part in self.parts]
         try:
-            frame = pl.concat(map(self._completed, frames, self.parts), how="vertical_relaxed")
+            frame = pl.concat(map(self._completed, frames, self.parts, strict=True), how="vertical_relaxed")
         except pl.exceptions.PolarsError:
             raise ValueError("the parts give a column different types; export them again alike") from None
         return Sheet("parquet", self.names, frame, 1)
@@ -113,5 +113,5 @@ def _runs(lengths: list[int], size: int) -> Iterator[tuple[list[int], int]]:
 def _as_parquet(subject: str) -> Iterator[None]:
     try:
         yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
+    except pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError:
         raise ValueError(f"{subject} is not a whole, valid Parquet file; export it again") from None

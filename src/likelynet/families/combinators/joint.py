@@ -66,7 +66,7 @@ class _Filled(Columns):
 
 @dataclass(frozen=True)
 class _Columns(Support):
-    joint: "Joint"
+    joint: Joint
 
     allows_missing = True
 
@@ -206,7 +206,9 @@ class Joint(Family):
                 len(target[0, part.columns]),
             )
             columns += map(
-                Units, *(value if isinstance(value, tuple) else [value] * width for value in units)
+                Units,
+                *(value if isinstance(value, tuple) else [value] * width for value in units),
+                strict=True,
             )
         return Units.joined(columns)
 

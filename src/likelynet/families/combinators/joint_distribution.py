@@ -16,7 +16,7 @@ def in_columns(values: list[Tensor], ndim: int) -> Tensor:
 
 
 def _side_by_side(method: str, *, of_target: bool) -> Any:
-    def joined(self: "JointPredictive", value: Any, *arguments: Any, **options: Any) -> Tensor:
+    def joined(self: JointPredictive, value: Any, *arguments: Any, **options: Any) -> Tensor:
         value = self._number(value)
         by_column = of_target and value.shape[-1:] == self.event_shape
         results = []

@@ -21,7 +21,7 @@ from likelynet.numerics.columns import Columns, Listed, Value
 @dataclass(frozen=True, eq=False)
 class RescaledLaw(Law):
     base: Law
-    family: "Rescaled"
+    family: Rescaled
 
     @property
     def domain(self) -> Interval:

@@ -30,7 +30,7 @@ _HARMLESS_SCALE = 1.3  # it raises the mean to 2.3 times the median
 @dataclass(frozen=True, eq=False)
 class TransformedLaw(Law):
     base: Law
-    family: "Transformed"
+    family: Transformed
 
     @property
     def domain(self) -> Interval:
@@ -284,7 +284,7 @@ class Asinh(_OfRealBase):
 
 @dataclass(frozen=True, eq=False)
 class _BoundedLaw(TransformedLaw):
-    family: "Bounded"
+    family: Bounded
 
     def mean(self) -> Tensor:
         return self.family.inverse(self.base.mean())

@@ -28,7 +28,7 @@ class TruncatedLaw(Law):
     """It works from log tails if the base's probability of the whole range may underflow, or a gradient is needed."""
 
     raw: Tensor
-    family: "Truncated"
+    family: Truncated
 
     def inner_axes(self, field: str) -> int:
         return 1

@@ -1,7 +1,5 @@
 """A distribution's support as one of PyTorch's own constraints, which `transform_to` and others understand."""
 
-from __future__ import annotations
-
 import math
 from typing import TYPE_CHECKING, Any
 

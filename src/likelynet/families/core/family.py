@@ -1,7 +1,5 @@
 """The base class of families: the contract, and everything that follows from it."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """What the estimators ask of a family. The defaults follow from its outputs, and suit most families."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 import torch

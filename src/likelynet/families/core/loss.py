@@ -1,7 +1,5 @@
 """The loss of any family, from arguments as users give them."""
 
-from __future__ import annotations
-
 import math
 from typing import TYPE_CHECKING, Any
 

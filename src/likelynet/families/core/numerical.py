@@ -1,7 +1,5 @@
 """Entropy, divergence and mode from a distribution's own log-density, where there is no closed form."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING

@@ -1,7 +1,5 @@
 """A family's prediction as a PyTorch distribution."""
 
-from __future__ import annotations
-
 import math
 from typing import TYPE_CHECKING, Any, Self
 

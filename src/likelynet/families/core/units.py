@@ -14,7 +14,7 @@ class Units(NamedTuple):
     scale: float | tuple[float, ...] = 1.0
 
     @staticmethod
-    def of(target: Tensor, weight: Tensor, *, shifted: bool) -> "Units":
+    def of(target: Tensor, weight: Tensor, *, shifted: bool) -> Units:
         """From quantiles of all columns together, so that outliers and infinite bounds have no say."""
         values, weights = target.flatten().numpy(), weight.repeat_interleave(target[0].numel()).numpy()
         usable = np.isfinite(values) & (shifted | (values != 0))
@@ -28,7 +28,7 @@ class Units(NamedTuple):
         return Units(float(middle), float(spread))
 
     @staticmethod
-    def joined(columns: Sequence["Units"]) -> "Units":
+    def joined(columns: Sequence[Units]) -> Units:
         return Units(*zip(*cast(Sequence[tuple[float, float]], columns), strict=True))
 
     def standardise(self, target: Tensor) -> Tensor:

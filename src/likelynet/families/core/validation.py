@@ -1,7 +1,5 @@
 """Errors for targets, weights and shapes that a family cannot take."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING

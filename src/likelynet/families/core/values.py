@@ -1,7 +1,5 @@
 """How a distribution reads the values that it is asked about: as draws, or as targets with columns."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import torch

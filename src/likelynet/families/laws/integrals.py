@@ -1,7 +1,5 @@
 """Integrals over any law: CRPS and moments from its tails, and sums of any other terms."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable

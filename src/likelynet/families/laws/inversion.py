@@ -1,7 +1,5 @@
 """Quantiles of any law, from its tails."""
 
-from __future__ import annotations
-
 import functools
 import math
 from typing import TYPE_CHECKING

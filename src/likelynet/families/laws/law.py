@@ -1,7 +1,5 @@
 """The base class of laws, and mixtures of them."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Callable

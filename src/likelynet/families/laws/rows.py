@@ -1,7 +1,5 @@
 """Shared by the numerical methods: work through a law's rows, in coordinates without bounds."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING

@@ -3,8 +3,6 @@
 CRPS = E|X − x| − ½ E|X − X′|, and ½ E|X − X′| = ∫ (1 − |φ(t)|²) / (π t²) dt over t > 0.
 """
 
-from __future__ import annotations
-
 import math
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """CRPS from a table of probabilities, for laws of counts that have a formula for little else."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 import torch

@@ -105,7 +105,7 @@ class TabulatedLaw(_FramedLaw):
     moments: Tensor
 
     @staticmethod
-    def of(raw: Tensor, log_density: LogDensity, support: Interval) -> "TabulatedLaw":
+    def of(raw: Tensor, log_density: LogDensity, support: Interval) -> TabulatedLaw:
         chunks = [
             _FramedLaw(rows, log_density, support, _frame(_DensityLaw(rows.detach(), log_density, support)))
             for rows in raw.reshape(-1, raw.shape[-1]).split(_CHUNK)

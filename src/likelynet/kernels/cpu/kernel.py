@@ -105,7 +105,7 @@ class CpuKernel:
 
 
 # Rows of any width past the unrolled ones share a kernel, which is loaded once.
-_loaded: "WeakValueDictionary[str, CpuKernel]" = WeakValueDictionary()
+_loaded: WeakValueDictionary[str, CpuKernel] = WeakValueDictionary()
 
 
 @functools.lru_cache(maxsize=1024)

@@ -41,7 +41,7 @@ class Balance:
         ramps = _ramps((raw.mean(1) * torch.tensor(self.index)).sum(1), torch.tensor(self.knots))
         return raw + (offsets[0] + ramps @ offsets.diff(dim=0)).unsqueeze(1)
 
-    def within(self, outputs: slice, count: int) -> "Balance":
+    def within(self, outputs: slice, count: int) -> Balance:
         """For a family of `count` outputs, of which these are some."""
         room = (outputs.start, count - outputs.stop)
         return Balance(np.pad(self.index, room), self.knots, np.pad(self.offsets, ((0, 0), room)))
@@ -57,10 +57,10 @@ class Predicted(NamedTuple):
     raw: Tensor
     rows: Rows
 
-    def take(self, index: np.ndarray) -> "Predicted":
+    def take(self, index: np.ndarray) -> Predicted:
         return Predicted(self.raw[torch.from_numpy(index)], self.rows.take(torch.from_numpy(index)))
 
-    def at_most(self, count: int) -> "Predicted":
+    def at_most(self, count: int) -> Predicted:
         return self if len(self.raw) <= count else self.take(evenly(np.arange(len(self.raw)), count))
 
 

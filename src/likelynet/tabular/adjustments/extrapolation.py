@@ -54,7 +54,7 @@ class Extrapolation:
     horizon: float = 1.0
     widens: np.ndarray | None = None  # 1 for the edges beyond which intervals widen; by default, all
 
-    def keeping_to(self, directions: np.ndarray, objective: Objective) -> "Extrapolation":
+    def keeping_to(self, directions: np.ndarray, objective: Objective) -> Extrapolation:
         """For a mean that must be monotone in the columns that have a direction."""
         signs, family, raw = np.append(directions, -directions), objective.standard, objective.start.double()
         raw = raw.expand(1, 2, -1)

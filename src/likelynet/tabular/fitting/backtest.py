@@ -38,7 +38,7 @@ class _Forecaster:
     trend: float
 
     @staticmethod
-    def of(fitted: FittedNetwork, dataset: Dataset, column: int, horizon: float) -> "_Forecaster":
+    def of(fitted: FittedNetwork, dataset: Dataset, column: int, horizon: float) -> _Forecaster:
         beyond = cast(Extrapolation, fitted.extrapolation)
         course = _recent_course(fitted, beyond, dataset, column, horizon) or (0.0, beyond.trends[column])
         return _Forecaster(fitted, beyond, column, horizon, *course)

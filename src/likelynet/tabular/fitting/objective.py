@@ -51,7 +51,7 @@ class Objective:
         cell: float = 0.0,
         all_rows: bool = True,
         guarded: bool = False,
-    ) -> "Objective":
+    ) -> Objective:
         """Unless these are `all_rows`, others may need more digits than they do.
 
         A family that was not named by the user is `guarded` against a runaway mean.
@@ -112,7 +112,7 @@ class Objective:
     def pace(self) -> Tensor:
         return _pace(self.family)
 
-    def to(self, device: torch.device) -> "Objective":
+    def to(self, device: torch.device) -> Objective:
         moved = {name: value.to(device) for name, value in vars(self).items() if isinstance(value, Tensor)}
         return dataclasses.replace(self, **moved)  # type: ignore[arg-type]
 
@@ -148,7 +148,7 @@ class Objective:
             gradient.masked_fill_((raw >= self.limits[1]) & (gradient < 0), 0)
         return losses, gradient.mul_(self.gain)
 
-    def parts(self) -> list[tuple["Objective", slice, int]]:
+    def parts(self) -> list[tuple[Objective, slice, int]]:
         """For each of several targets that is one column: its own objective, its outputs and that column."""
         if not isinstance(self.family, Joint):
             return [(self, slice(0, len(self.start)), 0)]

@@ -25,7 +25,7 @@ class TrainingPlan:
     earliest_stop: int = 0  # no row has been seen twice by then, so nothing can have overfitted
 
     @staticmethod
-    def of(preset: str, rows: int) -> "TrainingPlan":
+    def of(preset: str, rows: int) -> TrainingPlan:
         size = max(rows / 2000, 1)
         batch = min(2 ** round(math.log2(256 * size**0.25)), 2048)
         # As the square root of the rows from 2,000 to 30,000, and as the fourth root on either side.
@@ -56,7 +56,7 @@ class TrainingPlan:
             earliest_stop=round(1.5 * rows / batch),
         )
 
-    def pilot(self, rows: int) -> "TrainingPlan":
+    def pilot(self, rows: int) -> TrainingPlan:
         """The shorter run on which families are compared."""
         members = max(self.members // 2, 3)
         blocks = max(members, 6 if rows < 1000 else 10, rows // 1500)
@@ -73,7 +73,7 @@ class TrainingPlan:
             checks=checks,
         )
 
-    def for_the_fallback(self) -> "TrainingPlan":
+    def for_the_fallback(self) -> TrainingPlan:
         """A network that starts from the trained one has only to learn what is left without each column."""
         return replace(
             self,
@@ -82,18 +82,18 @@ class TrainingPlan:
             earliest_stop=0,
         )
 
-    def for_channels(self, count: int) -> "TrainingPlan":
+    def for_channels(self, count: int) -> TrainingPlan:
         """A network can only memorise rows by combinations of many features. With few, dropout would only blur."""
         share = min(count / _CHANNELS_TO_MEMORISE, 1) ** 2
         return replace(self, dropout=share * self.dropout, most_dropout=share * self.most_dropout)
 
-    def with_fixed_signs(self) -> "TrainingPlan":
+    def with_fixed_signs(self) -> TrainingPlan:
         """A monotone network has few units of each kind, and its constraint already holds it back."""
         return replace(self, dropout=self.dropout / 4, most_dropout=self.most_dropout / 2)
 
-    def for_a_backtest(self) -> "TrainingPlan":
+    def for_a_backtest(self) -> TrainingPlan:
         return replace(self, members=max(self.members // 2, 3), checks=min(self.checks, 8))
 
-    def widened(self, outputs: int) -> "TrainingPlan":
+    def widened(self, outputs: int) -> TrainingPlan:
         """Many classes or targets need room in the last hidden layer."""
         return replace(self, width=max(self.width, min(16 * math.ceil(outputs / 8), 128)))

@@ -23,28 +23,28 @@ class Rows(NamedTuple):
     group: Tensor  # rows with one number are held out together
     block: Tensor
 
-    def take(self, index: Tensor | slice) -> "Rows":
+    def take(self, index: Tensor | slice) -> Rows:
         if isinstance(index, slice) or index.ndim > 1:
             return Rows(*(part[index] for part in self))
         return Rows(*(part.index_select(0, index) for part in self))
 
-    def of_target(self, column: int) -> "Rows":
+    def of_target(self, column: int) -> Rows:
         """With just that column of the target, where it is not missing."""
         target = self.target[:, column : column + 1]
         rows = self._replace(target=target)
         return rows.take((~target.isnan()).nonzero()[:, 0]) if target.isnan().any() else rows
 
-    def at_most(self, count: int) -> "Rows":
+    def at_most(self, count: int) -> Rows:
         """So many rows, evenly spaced."""
         return self.take(torch.from_numpy(evenly(np.arange(self.size), count)))
 
-    def repeated(self, fewest: int) -> "Rows":
+    def repeated(self, fewest: int) -> Rows:
         """As many times over as fit in that many rows, and at least once."""
         return (
             self if 2 * self.size > fewest else self.take(torch.arange(self.size).repeat(fewest // self.size))
         )
 
-    def to(self, device: torch.device) -> "Rows":
+    def to(self, device: torch.device) -> Rows:
         return Rows(*(part.to(device) for part in self))
 
     @property

@@ -79,7 +79,7 @@ class Selection(NamedTuple):
     board: list[Standing]
     others: tuple[tuple[Family, float], ...] = ()  # the next best, with their cells
 
-    def passed_over(self) -> "Selection":
+    def passed_over(self) -> Selection:
         """With the next family in place of one whose mean went wrong in full training."""
         (family, cell), *others = self.others
         notes = {self.family.name: "its mean is unreliable", family.name: "chosen"}

@@ -45,7 +45,7 @@ class Scores(NamedTuple):
     weight: np.ndarray
     fold: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "Scores":
+    def take(self, rows: np.ndarray) -> Scores:
         return Scores(*(part[rows] for part in self))
 
     def totals(self, codes: np.ndarray, size: int, values: np.ndarray | None = None) -> np.ndarray:
