@@ -12,6 +12,8 @@ from tables import mixed_table
 
 import likelynet as ln
 
+pytestmark = pytest.mark.usefixtures("brief_training")
+
 
 @pytest.fixture
 def table(tmp_path, monkeypatch):

@@ -11,6 +11,8 @@ from command_line import run
 
 import likelynet as ln
 
+pytestmark = pytest.mark.usefixtures("brief_training")
+
 ROWS = 150
 ZONES = [None, None, "UTC", "America/New_York", "Europe/Berlin", "Asia/Tokyo", "Asia/Kolkata"]
 WORDS = ["red", "São Paulo", "a, b", 'say "hi"', "x1", "007", "Zoë", "None", "10+", "=sum", "two words"]

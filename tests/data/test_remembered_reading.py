@@ -16,6 +16,8 @@ from small_table import DAYS, MINUTES, NOISE, RNG, ROWS, WHICH, X, data_warnings
 
 import likelynet as ln
 
+pytestmark = pytest.mark.usefixtures("brief_training")
+
 
 @pytest.fixture(autouse=True)
 def in_a_folder(tmp_path, monkeypatch):

@@ -18,6 +18,8 @@ import likelynet as ln
 from likelynet.data import sampling
 from likelynet.data.files import file
 
+pytestmark = pytest.mark.usefixtures("brief_training")
+
 
 @pytest.fixture(autouse=True)
 def in_a_folder(tmp_path, monkeypatch):

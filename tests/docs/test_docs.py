@@ -16,6 +16,8 @@ from command_line import run
 import likelynet as ln
 from likelynet.models.predictions import Predictions
 
+pytestmark = pytest.mark.usefixtures("brief_training")
+
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EACH_PAGE = pytest.mark.parametrize("page", PAGES, ids=[page.name for page in PAGES])

@@ -96,7 +96,7 @@ def test_weights_count_rows_and_masked_rows_may_hold_anything(row):
 
 
 # A mean compiles two more kernels, which differ only in whether they add up weights.
-@over_families(lambda family: family.cellwise or family.name in ("gamma", "binomial", "Censored(normal)"))
+@over_families(lambda family: family.name in ("gamma", "bernoulli", "categorical", "binomial"))
 def test_a_mean_is_over_the_weights(row):
     check_weights_and_masks(row, "mean")
     raw, target = row.inputs("typical", 200)

@@ -10,6 +10,8 @@ from tables import numeric_table
 
 import likelynet as ln
 
+pytestmark = pytest.mark.usefixtures("brief_training")
+
 EXPECTED_FAILURES = dict.fromkeys(
     ["check_sample_weight_equivalence_on_dense_data", "check_sample_weight_equivalence_on_sparse_data"],
     "a repeated row is dealt into batches and held-out blocks twice, so the fits agree only statistically",

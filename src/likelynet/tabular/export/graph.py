@@ -1,5 +1,6 @@
 """A network model as an ONNX graph, from its feature columns to its members' parameters and its mean."""
 
+import contextlib
 import functools
 import json
 import os
@@ -78,7 +79,10 @@ def _traced(fitted: FittedNetwork, recorder: Recorder) -> dict[str, Tensor]:
         members = family.distribution(fitted.in_units(outputs), exposure)
         results = {f"member_{name}": value for name, value in family.parameters(members.raw).items()}
         if schema.target.form != "classes":
-            return {"probabilities" if schema.target.has_classes else "mean": members.mean.mean(1), **results}
+            with contextlib.suppress(NotExportableError):
+                name = "probabilities" if schema.target.has_classes else "mean"
+                results = {name: members.mean.mean(1), **results}
+            return results
         if family.n_outputs > 1:
             probabilities = results["member_probabilities"].mean(1)
         else:

@@ -135,6 +135,8 @@ class Recorder(TorchDispatchMode):
         )
         if not any(id(x) in self._made_by for x in flat) or op.endswith(_SHAPE_ONLY):
             return function(*args, **kwargs or {})
+        if op == "nonzero":  # it starts a numerical search, which would take long to record for nothing
+            raise NotExportableError("a numerical search")
         with self:
             if op in _REWRITTEN:
                 return _REWRITTEN[op](*args)
