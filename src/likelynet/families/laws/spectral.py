@@ -15,7 +15,9 @@ from likelynet.families.laws.rows import by_rows
 if TYPE_CHECKING:
     from likelynet.families.laws.law import Law
 
-_NODES = 640  # evenly spaced in ln t; enough to follow the ripple of parts that lie 50 deviations apart
+# Nodes are evenly spaced in ln t. Many are enough to follow the ripple of parts that lie 50 deviations apart.
+_FEW_NODES, _MANY_NODES = 160, 640
+_RIPPLE = 1e-5  # as a share of the result, about the error that it causes
 
 
 def from_polar(size: Tensor, angle: Tensor) -> Tensor:
@@ -30,21 +32,27 @@ def weighted(bumps: Tensor, share: Tensor) -> Tensor:
 
 def crps(law: Law, x: Tensor) -> Tensor:
     def wide(rows: Law, x: Tensor) -> Tensor:
-        return (rows.distance(x) - _half_gap(rows)).clamp(min=0)
+        distance, (gap, ripple) = rows.distance(x), _half_gap(rows, _FEW_NODES)
+        for rough in (ripple > _RIPPLE * (distance - gap)).nonzero().squeeze(-1).split(32):
+            gap[rough] = _half_gap(rows[rough], _MANY_NODES)[0]
+        return (distance - gap).clamp(min=0)
 
     def score(rows: Law, x: Tensor) -> Tensor:
         # Counts that take only a few dozen values are quicker to add up one by one.
         narrow = (rows.variance() < (10 * rows.mean()).clamp(max=9)) & rows.domain.discrete
         result = torch.empty_like(x)
         result[narrow] = integrals.crps(rows[narrow], x[narrow])
-        result[~narrow] = by_rows("a numerical CRPS", wide, rows[~narrow], x[~narrow], chunk=32)
+        result[~narrow] = by_rows("a numerical CRPS", wide, rows[~narrow], x[~narrow], chunk=128)
         return result
 
     return by_rows("a numerical CRPS", score, law, x, chunk=4096)
 
 
-def _half_gap(law: Law) -> Tensor:
-    """That of a mixture of normals with the same parts has a closed form, so only the difference is integrated."""
+def _half_gap(law: Law, nodes: int) -> tuple[Tensor, Tensor]:
+    """½ E|X − X′|, and the size of any ripple that the nodes are too few to follow.
+
+    That of a mixture of normals with the same parts has a closed form, so only the difference is integrated.
+    """
     weight, mean, variance = law.bumps().unbind(-1)
     gaps, spreads = (
         mean[:, None] - mean[..., None],
@@ -58,8 +66,8 @@ def _half_gap(law: Law) -> Tensor:
     low, high = 1e-4 / scale, 1e6 / scale
     if law.domain.discrete:
         low, high = 1e-4 / scale.clamp(min=1), 1e3 / scale.clamp(max=1)
-    step = (high / low).log() / (_NODES - 1)
-    t = low * torch.exp(step * torch.arange(_NODES).unsqueeze(-1))
+    step = (high / low).log() / (nodes - 1)
+    t = low * torch.exp(step * torch.arange(nodes).unsqueeze(-1))
     # For whole numbers the integral is over an angle from 0 to π, and this change of variable gives it the same form.
     own = (
         torch.view_as_real(law.characteristic(2 * torch.atan(t / 2) if law.domain.discrete else t))
@@ -72,4 +80,6 @@ def _half_gap(law: Law) -> Tensor:
     )
     heights = ((sizes * angles.cos()).sum(-1).square() + (sizes * angles.sin()).sum(-1).square() - own) / t
     # Past the last node, the heights fall as 1 / t.
-    return of_normals + step * (heights.sum(0) + heights[-1] / step.expm1()) / math.pi
+    area = step * (heights.sum(0) + heights[-1] / step.expm1()) / math.pi
+    # High differences all but remove a smooth curve, and leave whatever alternates from node to node.
+    return of_normals + area, step * heights.diff(n=16, dim=0).abs().sum(0) / (2**16 * math.pi)
