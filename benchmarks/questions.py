@@ -1,6 +1,7 @@
 """Seconds to answer each question about a fitted model, through Python and the command line. No rival runs."""
 
 import argparse
+import functools
 import subprocess
 import sys
 import tempfile
@@ -9,6 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import torch
+from timing import race
 
 import likelynet as ln
 
@@ -70,6 +73,29 @@ COMMANDS = [
 ]
 
 
+COUNTS = [
+    "poisson",
+    "negative_binomial",
+    "zero_inflated_poisson",
+    "zero_inflated_negative_binomial",
+    "com_poisson",
+    "tweedie",
+]
+
+
+def crps_of_counts(rows=200, members=8):
+    """Milliseconds a row, at means from 0.05 to a million."""
+    torch.manual_seed(0)
+    for name in COUNTS:
+        family, calls = ln.family(name), {}
+        for log_mean in (-3, 0, 3, 8, 14):
+            raw = 0.1 * torch.randn(rows, members, family.n_outputs, dtype=torch.float64)
+            raw[..., 0] += log_mean
+            ensemble = family.distribution(raw, members=True)
+            calls[log_mean] = functools.partial(ensemble.crps, ensemble.sample())
+        print(f"CRPS, {name:32}", *(f"{1000 * own / rows:5.2f}" for own in race(calls).values()), "ms a row")
+
+
 def show(name, function, *arguments, **options):
     started = time.perf_counter()
     function(*arguments, **options)
@@ -80,6 +106,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[1000, 100_000])
     sizes, models = parser.parse_args().rows, fitted_models(policies(5000))
+    crps_of_counts()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for function in in_python(models, policies(100), folder).values():
