@@ -26,7 +26,8 @@ _MOST_FUSED = 8  # a kernel's code grows with the square of the dimension
 
 
 def _dimension(n_outputs: int) -> int:
-    return (math.isqrt(9 + 8 * int(n_outputs)) - 3) // 2
+    # Not `math.isqrt`, which torch.compile cannot follow on Python 3.15.
+    return (int(math.sqrt(9 + 8 * int(n_outputs))) - 3) // 2
 
 
 def _by_substitution(raw: Columns, target: Columns) -> tuple[Value, Sequence[Value]]:
