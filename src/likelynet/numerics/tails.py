@@ -109,13 +109,14 @@ def _digamma_of_next(x: torch.Tensor) -> torch.Tensor:
     return torch.digamma(1 + x)
 
 
+_EXCESS_SERIES = [1 / math.factorial(k) for k in range(2, 9)]
+
+
 def exp_excess(x: Value) -> Value:
     """eˣ − 1 − x, to full relative precision."""
     close = absolute(x) < 0.02
     small = where(close, x, 0.0)
-    return where(
-        close, small * small * polynomial(small, [1 / math.factorial(k) for k in range(2, 9)]), expm1(x) - x
-    )
+    return where(close, small * small * polynomial(small, _EXCESS_SERIES), expm1(x) - x)
 
 
 def gamma_tails(log_shape: Value, s: Value) -> Tails:
