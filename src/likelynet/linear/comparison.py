@@ -1,10 +1,11 @@
-"""Choose among families by their likelihood, and tell whether one model is nested in another."""
+"""Choose among families by their likelihood, and test one model against another that it is nested in."""
 
 import dataclasses
 import math
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import special
 
 from likelynet.data.dataset import Features
 from likelynet.families import Family
@@ -13,6 +14,7 @@ from likelynet.linear.design import formula_columns
 from likelynet.linear.fitted import FittedLinear, Part, by_output
 from likelynet.linear.fitting import Fitter
 from likelynet.linear.solver import NotIdentifiedError
+from likelynet.linear.summary import RatioTest
 from likelynet.numerics.samples import evenly
 
 _MARGIN = (
@@ -50,7 +52,30 @@ def _is_overdispersed(fits: list[FittedLinear]) -> bool:
     return len(fits) > 1 and fits[1].log_likelihood > fits[0].log_likelihood
 
 
-def why_not_nested(small: FittedLinear, large: FittedLinear, rows: Sequence[Features | None]) -> str:
+def ratio_test(small: FittedLinear, large: FittedLinear, rows: Sequence[Features | None]) -> RatioTest:
+    """`rows` are each model's training rows, where it still has them."""
+    if not np.allclose(
+        [small.total_weight, small.target_sum],
+        [large.total_weight, large.target_sum],
+        rtol=1e-9,
+    ):
+        raise ValueError(
+            "the two models were fitted to different rows or targets; fit both to the same table"
+        )
+    statistic, df = (
+        2 * (large.log_likelihood - small.log_likelihood),
+        large.n_parameters - small.n_parameters,
+    )
+    reason = _why_not_nested(small, large, rows) if df else "they have equally many parameters"
+    if reason or statistic < -1e-2:
+        raise ValueError(
+            f"the models are not nested, as {reason or 'the smaller fits better'}; compare their aic_ instead"
+        )
+    statistic = max(statistic, 0.0)
+    return RatioTest(statistic, df, float(special.chdtrc(df, statistic)))
+
+
+def _why_not_nested(small: FittedLinear, large: FittedLinear, rows: Sequence[Features | None]) -> str:
     """Empty if it is. Given both models' training rows, terms may be spelt differently."""
     if not is_special_case(small.family, large.family):
         return f"{small.family.name} is not a special case of {large.family.name}"

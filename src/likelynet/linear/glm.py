@@ -15,27 +15,17 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 
 from likelynet.data.dataset import Dataset, Features
-from likelynet.data.learning import FeatureRules, learn_dataset, named_columns
-from likelynet.data.messages import option
 from likelynet.data.observations import (
-    ColumnNames,
-    Computed,
-    Observations,
     Roles,
-    observe,
-    report_empty_targets,
 )
-from likelynet.data.source import as_source
-from likelynet.data.table import Table
-from likelynet.families import Family, candidates, for_formulas
+from likelynet.families import Family
 from likelynet.linear import comparison, effects, summary
-from likelynet.linear.design import Design
 from likelynet.linear.fitted import FittedLinear
 from likelynet.linear.fitting import Fitter
-from likelynet.linear.formula import Terms, columns_of, parse
+from likelynet.linear.formula import Terms
 from likelynet.linear.information import DESCRIPTIONS, default_kind
+from likelynet.linear.specification import Specification, target_of
 from likelynet.linear.summary import RatioTest, Summary
-from likelynet.models import choice
 from likelynet.models.fitted import check_level
 from likelynet.models.model import ClassModel, NumericModel
 from likelynet.models.settings import Progress, one_blas_thread, plain_torch
@@ -126,85 +116,12 @@ class GLM(NumericModel, ClassModel):
             raise ValueError(
                 f"information must be 'observed', 'expected' or 'robust', not {self.information!r}"
             )
-        if isinstance(self.family, list | tuple):
-            raise ValueError("a formula takes one family; fit each and compare their AIC")
-        cells = as_source(table).whole
-        if not cells.has_names or not cells.rows:
-            raise ValueError("a formula needs a table with named columns and at least one row")
-        left = parse(self.formula)[0]
-        observed = observe(
-            cells,
-            Roles(
-                _target_of(left) if y is None else y, sample_weight, groups, event, trials, self.categorical
-            ),
+        specification = Specification(
+            self.formula, self.family, self.exposure, self.categorical, self.drop, self.bounds, self.order
         )
-        report_empty_targets(
-            observed.empty_targets, cells.rows - observed.empty_targets, observed.target_names
-        )
-        if not observed.table.rows:
-            raise ValueError(
-                "every sample_weight is zero, so there is nothing to fit; give some rows a positive weight"
-            )
-        parts = parse(self.formula, self._free_columns(cells, observed))[1]
-        dataset, families = self._dataset_and_families(observed, [term for part in parts for term in part])
-        if dataset.groups is not None and not dataset.groups.any():
-            raise ValueError(f"{option('groups')} has one value in every row, and clustering needs several")
+        roles = Roles(y, sample_weight, groups, event, trials, self.categorical)
+        dataset, families, left, parts = specification.applied_to(table, roles)
         return self._solved(dataset, families, left, parts, dataset.groups)
-
-    def _free_columns(self, table: Table, observed: Observations) -> tuple[str, ...]:
-        """Those that a dot in the formula may stand for."""
-        taken = table.positions_of(self.drop, option("drop")) | table.positions_of(
-            self.exposure, option("exposure")
-        )
-        taken |= {table.position(column.name) for column in observed.columns}
-        return tuple(table.names[k] for k in named_columns(table) if k not in taken)
-
-    def _dataset_and_families(self, observed: Observations, terms: Terms) -> tuple[Dataset, list[Family]]:
-        used, explanatory = columns_of(terms), columns_of(terms, grouping=False)
-        # A column that only names groups holds labels, even if they are numbers.
-        grouping, table = [name for name in used if name not in explanatory], observed.table
-        labelled = [*table.positions_of(self.categorical, option("categorical")), *table.positions(grouping)]
-        rules = FeatureRules(
-            self.categorical if not grouping else [table.names[k] for k in labelled],
-            self.drop,
-            self.exposure,
-            used,
-        )
-        wanted = self.family
-        if self.order is not None or (self.bounds is None and choice.holds_classes(wanted, observed)):
-            if choice.is_auto(wanted) and observed.is_ordered and len(set(observed.y.tolist())) > 2:
-                wanted = "ordinal"
-            dataset = learn_dataset(
-                observed, choice.class_target(wanted, self.order, observed), rules, table.rows
-            )
-            families = [choice.class_family(wanted, self.order, dataset.schema.target)]
-        else:
-            dataset = learn_dataset(observed, choice.numeric_target(wanted, observed), rules, table.rows)
-            families = self._numeric_families(dataset)
-        for family in families:
-            choice.check_target(family, dataset)
-        if not isinstance(self.family, Family):
-            families = [own.without_unseen(torch.from_numpy(dataset.target)) for own in families]
-        # New groups are expected, and no cause for a warning.
-        columns = [
-            dataclasses.replace(own, other_share=1.0)
-            if own.name in grouping and own.role == "feature"
-            else own
-            for own in dataset.schema.columns
-        ]
-        return dataclasses.replace(
-            dataset, schema=dataclasses.replace(dataset.schema, columns=tuple(columns))
-        ), families
-
-    def _numeric_families(self, dataset: Dataset) -> list[Family]:
-        families = choice.named_families(choice.adapted(self.family, dataset, self.bounds))
-        if not families and dataset.schema.target.form == "bounds":
-            families = candidates.for_bounds(dataset.target).families
-        elif not families:
-            families = for_formulas.candidates(dataset.target)
-            if self.exposure is not None:
-                families = [own for own in families if own.takes_exposure] or families
-        return [own.sized_for(torch.from_numpy(dataset.target).squeeze(-1)) for own in families]
 
     def _solved(
         self, dataset: Dataset, families: list[Family], left: Terms, parts: list[Terms], clusters: Any
@@ -244,7 +161,7 @@ class GLM(NumericModel, ClassModel):
         return fitted
 
     def _completed(self, roles: Roles) -> Roles:
-        y = _target_of(self._fitted.target_terms) if roles.y is None else roles.y
+        y = target_of(self._fitted.target_terms) if roles.y is None else roles.y
         return super()._completed(dataclasses.replace(roles, y=y))
 
     @property
@@ -441,30 +358,8 @@ class GLM(NumericModel, ClassModel):
             2
         """
         small, large = sorted([self, other], key=lambda model: model.n_parameters_)
-        if not np.allclose(
-            [small.fitted_.total_weight, small.fitted_.target_sum],
-            [large.fitted_.total_weight, large.fitted_.target_sum],
-            rtol=1e-9,
-        ):
-            raise ValueError(
-                "the two models were fitted to different rows or targets; fit both to the same table"
-            )
-        statistic, df = (
-            2 * (large.log_likelihood_ - small.log_likelihood_),
-            large.n_parameters_ - small.n_parameters_,
-        )
         rows = [own._training and own._training[0] for own in (small, large)]
-        reason = (
-            comparison.why_not_nested(small.fitted_, large.fitted_, rows)
-            if df
-            else "they have equally many parameters"
-        )
-        if reason or statistic < -1e-2:
-            raise ValueError(
-                f"the models are not nested, as {reason or 'the smaller fits better'}; compare their aic_ instead"
-            )
-        statistic = max(statistic, 0.0)
-        return RatioTest(statistic, df, float(special.chdtrc(df, statistic)))
+        return comparison.ratio_test(small.fitted_, large.fitted_, rows)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """As in scikit-learn: the accuracy for classes, and R² for numbers."""
@@ -478,11 +373,3 @@ class GLM(NumericModel, ClassModel):
             self.family_.n_outputs > 1 or self.classes_.tolist() != [0, 1]
         )
         return ClassModel.predict(self, X) if has_labels else super().predict(X)
-
-
-def _target_of(left: Terms) -> ColumnNames | Computed:
-    """The left side of a formula."""
-    names = tuple(columns_of(left))
-    if all(len(term) == 1 and term[0][1] == "lookup" for term in left):
-        return ColumnNames(names)
-    return Computed(names, lambda columns: Design(left).term_values(columns, len(columns[names[0]]), {})[1])
