@@ -228,6 +228,10 @@ ROWS = [
 ]
 
 
+def kumaraswamy(target, a, b):
+    return (a * b).log() + (a - 1) * target.log() + (b - 1) * torch.log1p(-(target**a))
+
+
 def over_families(condition=lambda family: True):
     rows = [row for row in ROWS if condition(row.family)]
     return pytest.mark.parametrize("row", rows, ids=[f"{row.family.name}-{len(row.typical)}" for row in rows])

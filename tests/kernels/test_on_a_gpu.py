@@ -6,7 +6,14 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from family_table import errors, is_scalar, loss_and_gradient, over_families, within_documented_limits
+from family_table import (
+    errors,
+    is_scalar,
+    kumaraswamy,
+    loss_and_gradient,
+    over_families,
+    within_documented_limits,
+)
 from tables import mixed_table, numeric_table
 from torch.distributions import kl_divergence
 
@@ -103,10 +110,6 @@ def test_cross_entropy_with_every_option(shape, compiled):
         F.cross_entropy(raw, labels, weight, **options),
     ]
     torch.testing.assert_close(*([loss, torch.autograd.grad(1000 * loss, raw)] for loss in losses))
-
-
-def kumaraswamy(target, a, b):
-    return (a * b).log() + (a - 1) * target.log() + (b - 1) * torch.log1p(-(target**a))
 
 
 @pytest.mark.parametrize("mode", ["default", "reduce-overhead"])

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from family_table import kumaraswamy
 from torch.distributions import kl_divergence
 
 import likelynet as ln
@@ -36,10 +37,6 @@ def data(rows=9):
 def value_and_gradient(function, raw, *others):
     value = function(raw, *others)
     return value, torch.autograd.grad(value, raw)
-
-
-def kumaraswamy(target, a, b):
-    return (a * b).log() + (a - 1) * target.log() + (b - 1) * torch.log1p(-(target**a))
 
 
 @pytest.mark.parametrize(
